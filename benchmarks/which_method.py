@@ -10,10 +10,10 @@ from tabulate import tabulate
 from mendelax.kernel.engine import DEFAULT_SEED
 from mendelax.kernel.metrics import accuracy
 from mendelax.kernel.replicates import generate
-from mendelax.workflows.running.catalogue import registry_with
-from mendelax.workflows.running.fitting import Fitter
-from mendelax.workflows.running.run import Run
-from mendelax.workflows.simulate.study import Study
+from mendelax.plugins.simulate.study import Study
+from mendelax.runtime.catalogue import registry_with
+from mendelax.runtime.fitting import Fitter
+from mendelax.runtime.run import Run
 
 PAGE = Path(__file__).parents[1] / "docs" / "which-method.md"
 METHODS = "mixture,horse,mrmix,ivw,egger,median,mode,cml,raps,bwmr,presso,cue,cause,oracle"

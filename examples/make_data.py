@@ -14,8 +14,8 @@ import polars as pl
 from mendelax.genetics.p_values import log_p_of
 from mendelax.kernel.engine import Engine
 from mendelax.kernel.replicates import generate
-from mendelax.plugins.spiv.design import DirectionDesign
-from mendelax.workflows.gwas import example
+from mendelax.plugins.direction.design import DirectionDesign
+from mendelax.plugins.mr import example
 
 PROTEINS = [f"P{k:02}" for k in range(1, 21)]
 # Log odds per SD of the protein. Every other pair has no effect.

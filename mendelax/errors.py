@@ -6,9 +6,24 @@ import sys
 from importlib import import_module
 from typing import Any
 
+from mendelax.findings import Finding
+
 
 class InputError(ValueError):
-    """Bad input or options. The message names the source, the cause and the remedy."""
+    """Bad input or options: a finding that stops the run, or in a batch costs one pair.
+
+    Args:
+        message: Names the source, the cause and the remedy.
+        code: A stable name for the cause, for programs to branch on.
+    """
+
+    def __init__(self, message: str, code: str = "bad-input") -> None:
+        super().__init__(message)
+        self.code = code
+
+    def as_finding(self, concerns: str = "") -> Finding:
+        """For a run that goes on without the part that `concerns` names."""
+        return Finding(self.code, "stop", str(self), concerns)
 
 
 class Incomplete(Exception):

@@ -10,20 +10,20 @@ import jax.numpy as jnp
 import numpy as np
 from scipy import stats
 
+from mendelax.findings import OK, Findings
 from mendelax.kernel.data import Data, DataSets
 from mendelax.kernel.density import Density
 from mendelax.kernel.engine import DEFAULT_SEED, Engine
 from mendelax.kernel.estimator import Estimator
 from mendelax.kernel.model import Model, defines
-from mendelax.kernel.results import OK, element_name
+from mendelax.kernel.results import element_name
 from mendelax.kernel.sampler import Sampler
 from mendelax.kernel.settings import configure
-from mendelax.workflows.fit.data import separate_sets
-from mendelax.workflows.fit.posterior import resampled
-from mendelax.workflows.running.catalogue import look_up, registry_with
-from mendelax.workflows.running.fitting import Fitter
-from mendelax.workflows.running.notes import Notes
-from mendelax.workflows.running.tables import split_detail
+from mendelax.plugins.fit.data import separate_sets
+from mendelax.plugins.fit.posterior import resampled
+from mendelax.runtime.catalogue import look_up, registry_with
+from mendelax.runtime.fitting import Fitter
+from mendelax.runtime.tables import split_detail
 
 _POINTS = 16
 _RANKED_DRAWS = 200
@@ -70,7 +70,7 @@ def check_model(
     """
     name, method = look_up(registry_with(plugins), model)
     method = configure(name, method, {})
-    sets = separate_sets(method, [data], Notes())
+    sets = separate_sets(method, [data], Findings())
     fitter = Fitter.plan(name, method, sets, Engine(seed), sampler, {})
     calibration = None
     with jax.enable_x64(fitter.method.precision == "float64"):

@@ -74,7 +74,7 @@ def _on_the_device(traits):
     import jax
 
     from mendelax.kernel.data import Data
-    from mendelax.plugins.stephens.method import ScanTask, Stephens
+    from mendelax.plugins.scan.stephens.method import ScanTask, Stephens
 
     task = ScanTask.of(Stephens(), genomes.correlation(traits))
     shape = max(2**27 // task.footprint(task.lane_size), 1), task.lane_size

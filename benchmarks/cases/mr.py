@@ -34,7 +34,7 @@ IN_R = {
     ("grapple", 2): 1.0,
 }
 CLOSED_FORMS, CLOSED_FORM_BATCH = ("ivw", "egger"), 4096
-CUE_INPUTS = Path(__file__).parents[2] / "tests" / "genome" / "data"
+CUE_INPUTS = Path(__file__).parents[2] / "tests" / "plugins" / "data"
 
 
 def least_ess(table):
@@ -100,7 +100,7 @@ def gwas_files(bench, variants, panel=True):
 
 def report(bench, variants):
     """The page and all its figures, once the default methods are fitted."""
-    from mendelax.workflows.mr.report import report_files
+    from mendelax.plugins.mr.report import report_files
 
     result = mx.mr(instruments(variants), device=bench.device)
     bench.call(partial(report_files, result))

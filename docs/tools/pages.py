@@ -12,7 +12,7 @@ from unittest import mock
 from mkdocs.structure.files import File, Files, InclusionLevel
 
 from mendelax.cli.main import COMMANDS, build_parser
-from mendelax.workflows.running.catalogue import registry_with
+from mendelax.runtime.catalogue import registry_with
 
 ROOT = Path(__file__).parents[2]
 _LINK = re.compile(r"(?<=\]\()(?![a-z]+:)[^)#\s]+")

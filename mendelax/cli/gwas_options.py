@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from mendelax.cli.options import Once
-from mendelax.workflows.gwas.options import GENOME_WIDE, TRAIT_TYPES, GwasOptions
+from mendelax.io.gwas.options import GENOME_WIDE, TRAIT_TYPES, GwasOptions
 
 ABOUT_A_FILE: dict[str, dict[str, Any]] = {
     "format": {"metavar": "NAME", "help": "a format from `mendelax plugins`, if not recognised"},

@@ -7,7 +7,7 @@ from typing import Any
 
 import mendelax
 from mendelax.cli.options import add_run_options, add_spreading_options
-from mendelax.workflows.scan.options import CHOICES, ScanOptions
+from mendelax.plugins.scan.options import CHOICES, ScanOptions
 
 _ON_A_TERMINAL = 20
 

@@ -9,7 +9,7 @@ import mendelax
 from mendelax.cli.gwas_options import ABOUT_A_FILE, add_ld_scores, add_matching, add_selection
 from mendelax.cli.options import add_run_options, add_spreading_options
 from mendelax.errors import Incomplete
-from mendelax.workflows.screen.options import CIS_KB, FDR, USUAL_METHODS
+from mendelax.plugins.screen.options import CIS_KB, FDR, USUAL_METHODS
 
 _ON_A_TERMINAL = 10
 

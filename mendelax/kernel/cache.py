@@ -101,7 +101,6 @@ def _note_unwritable(path: Path, cause: str | None) -> None:
 def _code_fingerprint() -> str:
     digest = hashlib.sha256(" ".join(map(version, _TRACED_LIBRARIES)).encode())
     package = Path(__file__).parents[1]
-    for layer in ("kernel", "genetics", "samplers", "plugins"):
-        for path in sorted((package / layer).rglob("*.py")):
-            digest.update(path.read_bytes())
+    for path in sorted(package.rglob("*.py")):
+        digest.update(path.read_bytes())
     return digest.hexdigest()

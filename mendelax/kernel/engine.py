@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from mendelax.errors import InputError
+from mendelax.findings import OK
 from mendelax.kernel.chunks import ChunkRunner
 from mendelax.kernel.data import DataSets
 from mendelax.kernel.devices import (
@@ -20,7 +21,7 @@ from mendelax.kernel.devices import (
     worker_count,
 )
 from mendelax.kernel.progress import progress
-from mendelax.kernel.results import OK, Results
+from mendelax.kernel.results import Results
 from mendelax.kernel.task import Buckets, Output, Task
 from mendelax.kernel.threads import ahead
 
@@ -132,21 +133,19 @@ def _admit(task: Task, sets: DataSets, results: Results) -> np.ndarray:
     fewest = max(method.minimum_rows(sets), 1)
     needed = method.columns or [*sets.columns, *sets.constants]
     finite = sets.is_finite(name for name in needed if name not in method.optional_columns)
-    results.status[~finite] = "missing or infinite values in the data"
-    results.status[sets.sizes < fewest] = f"too few {method.rows_are}: needs at least {fewest}"
     most = method.maximum_rows(sets)
-    results.status[sets.sizes > most] = f"too many {method.rows_are}: takes at most {most:,}"
-    return np.flatnonzero(finite & (sets.sizes >= fewest) & (sets.sizes <= most))
+    few, many = sets.sizes < fewest, sets.sizes > most
+    results.flag(~finite & ~few & ~many, "missing-values", "missing or infinite values in the data")
+    results.flag(few, "too-few-rows", f"too few {method.rows_are}: needs at least {fewest}")
+    results.flag(many, "too-many-rows", f"too many {method.rows_are}: takes at most {most:,}")
+    return np.flatnonzero(finite & ~few & ~many)
 
 
 def _mark_too_large(results: Results, lanes: np.ndarray) -> None:
     """An earlier try keeps its numbers and its problems."""
-    results.status[lanes] = [
-        "too large for the device's memory"
-        if status == OK
-        else f"{status}; no memory for a harder try"
-        for status in results.status[lanes]
-    ]
+    untried = results.status[lanes] == OK
+    results.flag(lanes[untried], "out-of-memory", "too large for the device's memory")
+    results.flag(lanes[~untried], "out-of-memory", "no memory for a harder try")
 
 
 def _bucketed(

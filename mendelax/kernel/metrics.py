@@ -6,7 +6,8 @@ from typing import Self
 
 import numpy as np
 
-from mendelax.kernel.results import OK, Results, element_name
+from mendelax.findings import OK
+from mendelax.kernel.results import Results, element_name
 
 ERROR = "_mcse"
 INTERVAL = ("estimate", "se", "lower", "upper")

@@ -1,13 +1,14 @@
 """The results of a batch, gathered from its chunks."""
 
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
+from mendelax.findings import OK, Finding, doubt, split_code, with_doubt
 from mendelax.kernel.data import DataSets
 from mendelax.kernel.task import Output, Task
-
-OK = "ok"
 
 
 class Results:
@@ -19,6 +20,7 @@ class Results:
         row_summary, per_row: Arrays whose first axis runs over the rows of all the sets.
         detail: Per data set, its draws or curves, if they were asked for.
         status: Per data set, "ok" or why the fit cannot be trusted.
+        codes: The code of each message that a status may hold.
         sampler: Per data set, the sampler that made the result.
     """
 
@@ -30,6 +32,7 @@ class Results:
         self.per_row: dict[str, np.ndarray] = {}
         self.detail: list[dict[str, Any] | None] = [None] * len(sets)
         self.status = np.full(len(sets), OK, dtype=object)
+        self.codes: dict[str, str] = {}
         self.sampler = np.full(len(sets), "", dtype=object)
 
     def record(self, task: Task, lanes: np.ndarray, output: Output) -> np.ndarray:
@@ -46,11 +49,38 @@ class Results:
                 self.detail[lane] = {k: v[position] for k, v in output["detail"].items()}
         self.sampler[lanes] = task.label
         self.status[lanes] = OK
-        for message, applies in (output["problems"] | output["cautions"]).items():
-            for lane in lanes[applies]:
-                earlier = self.status[lane]
-                self.status[lane] = message if earlier == OK else f"{earlier}; {message}"
+        for flag, applies in (output["problems"] | output["cautions"]).items():
+            self.flag(lanes[applies], *split_code(flag))
         return np.any([np.zeros(len(lanes), bool), *output["problems"].values()], axis=0)
+
+    def flag(self, lanes: np.ndarray, code: str, message: str) -> None:
+        """Add a message to the status of some data sets, given by position or by a mask."""
+        if len(earlier := self.status[lanes]):
+            self.codes[message.removesuffix(".")] = code
+            self.status[lanes] = [with_doubt(status, message) for status in earlier]
+
+    def flag_inputs(
+        self, doubts: Iterable[Finding], traits: Sequence[Collection[str]] = ()
+    ) -> None:
+        """Put doubts about the inputs in the status of the fits that they apply to.
+
+        Args:
+            doubts: As `Findings.input_doubts` gives them. They are findings already, so
+                `findings` does not repeat them.
+            traits: For each data set, the names of its traits. Without them, all are concerned.
+        """
+        for each in doubts:
+            lanes = [each.applies_to(own) for own in traits] or slice(None)
+            self.status[lanes] = [with_doubt(status, each.message) for status in self.status[lanes]]
+
+    def findings(self, name: str) -> list[Finding]:
+        """A doubt for each flag that is in some status. `name` says what was fitted."""
+        statuses, found = Counter(self.status[self.status != OK]), []
+        for message, code in self.codes.items():
+            if count := sum(n for status, n in statuses.items() if message in status):
+                share = f", {count:,} of {len(self.status):,} fits" * (len(self.status) > 1)
+                found.append(doubt(code, message, name + share))
+        return found
 
     def _record_rows(
         self, task: Task, lanes: np.ndarray, sizes: np.ndarray, output: Output

@@ -9,10 +9,10 @@ import numpy as np
 from jax import Array, lax
 
 from mendelax.errors import InputError
+from mendelax.findings import OK
 from mendelax.kernel.data import Data
 from mendelax.kernel.density import Density
 from mendelax.kernel.model import Model, defines
-from mendelax.kernel.results import OK
 from mendelax.samplers.weights import MOST_PARETO_K, possible
 
 

@@ -53,7 +53,9 @@ def test_fit_names_a_missing_column(command, tmp_path):
 )
 def test_a_faulty_plugin_breaks_nothing_else(command, tmp_path, source, cause):
     path = tmp_path / "faulty.py"
-    path.write_text(f"import mendelax as mx\nfrom mendelax.plugins.horse import Horse\n{source}")
+    path.write_text(
+        f"import mendelax as mx\nfrom mendelax.plugins.methods.horse import Horse\n{source}"
+    )
     code, table, message = command("plugins", "--plugin", path, *PLUGIN)
     assert code == 0
     assert cause in message

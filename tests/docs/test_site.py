@@ -7,7 +7,7 @@ import sys
 import pytest
 
 import mendelax as mx
-from mendelax.workflows.running.catalogue import registry_with
+from mendelax.runtime.catalogue import registry_with
 from tests.docs.runner import ROOT
 
 

@@ -6,9 +6,9 @@ import numpy as np
 import polars as pl
 from scipy import stats
 
+from mendelax.io.gwas.options import GwasOptions
+from mendelax.io.selection.prepare import prepare
 from mendelax.plugins.formats import mendelax_formats
-from mendelax.workflows.gwas.options import GwasOptions
-from mendelax.workflows.gwas.prepare import prepare
 
 FORMATS = mendelax_formats()
 COMPLEMENT = dict(zip("ACGT", "TGCA", strict=True))

@@ -6,8 +6,8 @@ import pytest
 
 import mendelax as mx
 from mendelax.io import instruments, ld_matrix, plink_lists, tables, text
-from mendelax.io.network import instrument_map
-from mendelax.io.scan import people
+from mendelax.plugins.network import instrument_map
+from mendelax.plugins.scan import people
 from mendelax.samplers.extended import ExtendedGibbs
 from tests.io.test_tables import write
 

@@ -8,7 +8,7 @@ import pytest
 from mendelax.errors import InputError
 from mendelax.io.linkage import genotype_bits, haplotype_r2
 from mendelax.io.panel import open_panel
-from mendelax.workflows.gwas.example import simulate_genotypes, write_panel
+from mendelax.plugins.mr.example import simulate_genotypes, write_panel
 from tests.io.studies import disguised, ratios, run, save, with_z
 
 needs_plink = pytest.mark.skipif(

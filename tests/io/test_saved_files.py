@@ -5,14 +5,14 @@ import polars as pl
 import pytest
 
 from mendelax.errors import InputError
-from mendelax.io.biomarker_study import Roles, read_biomarker_study
 from mendelax.io.genotypes import Vcf
 from mendelax.io.ld_matrix import read_matrix
-from mendelax.io.network.cohort import read_cohort
 from mendelax.io.plink_lists import founders, variant_file
-from mendelax.io.scan.known import read_known
-from mendelax.io.scan.people import as_numbers
 from mendelax.io.tables import read_table
+from mendelax.plugins.direction.inputs import Roles, read_biomarker_study
+from mendelax.plugins.network.cohort import read_cohort
+from mendelax.plugins.scan.known import read_known
+from mendelax.plugins.scan.people import as_numbers
 from tests.io.test_tables import write
 
 # Longer than the lines that are looked at first.

@@ -7,7 +7,7 @@ import pytest
 
 from mendelax.report import style, words
 from mendelax.report.page import MOST_ROWS, Chart, Items, Section, Table, fragment, page_files
-from tests.report.support import HOSTILE, Page
+from tests.plugins.mr.support import HOSTILE, Page
 
 
 @style.styled

@@ -5,12 +5,12 @@ from typing import ClassVar
 import jax.numpy as jnp
 from jax import Array
 
-from mendelax.genetics import ld_regression
-from mendelax.genetics.ld_regression import BLOCKS, Line, Scored, standard_error
 from mendelax.genetics.mr import MR_COLUMNS, MRMethod
 from mendelax.kernel.data import Data, DataSets
 from mendelax.kernel.estimator import Estimate, Estimator
 from mendelax.kernel.settings import require
+from mendelax.plugins.ldsc import regression as ld_regression
+from mendelax.plugins.ldsc.regression import BLOCKS, Line, Scored, standard_error
 
 _SCORES = ("ld_score", "ld_weight", "common")
 _USUAL_CUT = 30.0

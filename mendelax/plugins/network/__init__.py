@@ -2,7 +2,7 @@
 
 from mendelax.kernel.hooks import hookimpl
 from mendelax.plugins.network.design import GraphRecovery
-from mendelax.plugins.network.model import Network
+from mendelax.plugins.network.rgm.model import Network
 
 
 @hookimpl

@@ -8,15 +8,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from mendelax.findings import OK
 from mendelax.kernel.data import DataSets
 from mendelax.kernel.design import Batch, Design, Fit, Replicate
 from mendelax.kernel.engine import Engine
 from mendelax.kernel.metrics import Scores, average
-from mendelax.kernel.results import OK
 from mendelax.kernel.settings import configure, require
-from mendelax.plugins.network.model import Network
-from mendelax.plugins.network.pull import pull_on
-from mendelax.plugins.network.system import spectral_radius
+from mendelax.plugins.network.rgm.model import Network
+from mendelax.plugins.network.rgm.pull import pull_on
+from mendelax.plugins.network.rgm.system import spectral_radius
 from mendelax.samplers.extended import Draws, ExtendedGibbs, Verdict
 
 _LARGEST_RADIUS = 0.8

@@ -1,1 +1,0 @@
-"""What causal networks are fitted to, and what follows from their graphs."""

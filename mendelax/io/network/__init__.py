@@ -1,1 +1,0 @@
-"""The inputs of a causal network, and its graph as a file."""

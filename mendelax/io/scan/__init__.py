@@ -1,1 +1,0 @@
-"""The inputs of a multi-trait scan, each as a stream of variants."""

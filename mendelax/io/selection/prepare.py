@@ -1,0 +1,226 @@
+"""From GWAS files to harmonised instruments, with an account of every candidate."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import polars as pl
+from scipy.linalg import block_diag
+
+from mendelax.errors import InputError
+from mendelax.findings import Findings
+from mendelax.genetics.formats import Format
+from mendelax.genetics.instruments import Pairs
+from mendelax.io import fates
+from mendelax.io.fates import ALIVE
+from mendelax.io.gwas.options import GwasOptions
+from mendelax.io.gwas.scans import Region
+from mendelax.io.gwas.study import BINARY, Study
+from mendelax.io.instruments import read_pairs
+from mendelax.io.panel import open_panel
+from mendelax.io.selection.account import (
+    Step,
+    commonest_fates,
+    flow,
+    methods,
+    pruning_warning,
+    variants_table,
+)
+from mendelax.io.selection.candidates import INSTRUMENT_ORDER, select
+from mendelax.io.selection.correlation import with_ld
+from mendelax.io.selection.outcome import with_outcome
+from mendelax.io.selection.studies import Job, check_filters, open_studies, parse_region
+from mendelax.io.tables import listed
+from mendelax.runtime.tabular import tsv_files
+
+
+@dataclass(frozen=True)
+class FileReading:
+    """How one file was read.
+
+    Attributes:
+        columns: The column chosen for each role.
+        scale: "continuous", "binary", "binary, linear scale" or "log hazard".
+    """
+
+    source: str
+    trait: str
+    format: str
+    columns: dict[str, str]
+    build: str | None
+    scale: str
+
+    @property
+    def log_odds(self) -> bool:
+        return self.scale == BINARY
+
+    def as_row(self) -> dict[str, str]:
+        """For the report, which may be passed on and so leaves out the folders."""
+        return {
+            "file": Path(self.source).name,
+            "trait": self.trait,
+            "format": self.format,
+            "effect allele": self.columns["effect_allele"],
+            "effects": "log odds" if self.log_odds else self.scale,
+            "build": self.build or "not stated",
+        }
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """Instruments ready for the methods, and the record of how they were got.
+
+    Attributes:
+        pairs: The analysis and, if asked for, its reverse. A trait is marked binary only if its
+            effects are log odds.
+        variants: Every candidate's fate. `read_pairs(variants, ld)` gives `pairs` again.
+        ld: The signed correlations of the instruments, if the methods are to use them.
+        readings: The exposures and, last, the outcome.
+        flows: For each pair, the number of variants at each step.
+        methods: Sentences on selection and harmonisation, for a paper.
+    """
+
+    pairs: Pairs
+    variants: pl.DataFrame
+    ld: pl.DataFrame | None
+    readings: tuple[FileReading, ...]
+    flows: tuple[tuple[Step, ...], ...]
+    methods: tuple[str, ...]
+    notes: tuple[str, ...]
+    warnings: tuple[str, ...]
+    panel_files: tuple[Path, ...]
+
+    def side_tables(self) -> dict[str, str]:
+        """The files from which `mr variants.tsv [--ld ld.tsv]` repeats the analysis."""
+        return tsv_files(variants=self.variants, ld=self.ld)
+
+
+class _Direction(NamedTuple):
+    variants: pl.DataFrame
+    ld: np.ndarray | None
+    flow: tuple[Step, ...]
+    methods: list[str]
+
+
+def prepare(
+    exposures: Sequence[Any],
+    outcome: Any,
+    options: GwasOptions,
+    formats: Mapping[str, Format],
+    notes: Findings | None = None,
+) -> Prepared:
+    """Select, clump and harmonise instruments.
+
+    Args:
+        exposures: Paths or frames of summary statistics. Several make the analysis multivariable.
+        outcome: The same for the outcome.
+        options: See `GwasOptions`.
+        formats: The formats to recognise, by name.
+        notes: Where to log messages as they come.
+
+    Raises:
+        InputError: A file cannot be read beyond doubt, or no instrument is left.
+    """
+    if options.both_directions and len(exposures) > 1:
+        raise InputError("--both-directions takes one exposure. Run each exposure by itself.")
+    region = parse_region(options.region) if options.region else None
+    studies = open_studies(exposures, outcome, options, formats)
+    panel = None if options.ld_panel is None else open_panel(options.ld_panel)
+    job = Job(options, panel, notes or Findings())
+    for study in studies:
+        job.notes.remark(study.describe(), *study.notes)
+        job.notes.warn(*study.warnings)
+    check_filters(studies, job)
+    directions = [_direction(studies[:-1], studies[-1], job, region, forward=True)]
+    if options.both_directions:
+        try:
+            directions.append(_direction(studies[1:], studies[0], job, None, forward=False))
+        except InputError as error:
+            job.notes.warn(f"The reverse analysis could not be run. {error}")
+    variants, ld = _joined(directions)
+    return Prepared(
+        pairs=read_pairs(variants, ld)[0],
+        variants=variants,
+        ld=ld,
+        readings=tuple(map(_file_reading, studies)),
+        flows=tuple(direction.flow for direction in directions),
+        methods=tuple(sentence for direction in directions for sentence in direction.methods),
+        notes=tuple(job.notes.remarks),
+        warnings=tuple(job.notes.warnings),
+        panel_files=panel.files if panel else (),
+    )
+
+
+def _direction(
+    exposures: Sequence[Study], outcome: Study, job: Job, region: Region | None, forward: bool
+) -> _Direction:
+    selection = select(exposures, job, region, trust_list=forward)
+    rows = with_outcome(selection, outcome, job)
+    rows = rows.sort(~ALIVE, *INSTRUMENT_ORDER, nulls_last=True)
+    rows, ld = with_ld(rows, selection.rule.thinning, job)
+    if rows.filter(ALIVE).is_empty():
+        raise _none_left(rows, exposures, outcome)
+    variants, signs = variants_table(rows, exposures, outcome)
+    steps = flow(variants, selection)
+    _tell(variants, steps, selection.rule.thinning, job)
+    signs = signs[variants["mr_keep"].to_numpy()]
+    return _Direction(
+        variants,
+        None if ld is None else ld * np.outer(signs, signs),
+        steps,
+        methods(variants, selection, job, region, ld is not None),
+    )
+
+
+def _tell(variants: pl.DataFrame, steps: Sequence[Step], thinning: str, job: Job) -> None:
+    pair = " and ".join(variants.select(pl.col(r"^exposure\d*$")).row(0))
+    counts = "; ".join(f"{step.count:,} {step.label}" for step in steps)
+    job.notes.remark(f"{pair} on {variants['outcome'][0]}: {counts}.")
+    if thinning == "distance":
+        job.notes.warn(pruning_warning(job.options))
+    count = Counter(variants["fate"])
+    if (
+        conflicts := variants.filter(fate=fates.DUPLICATE)["variant"]
+        .unique(maintain_order=True)
+        .to_list()
+    ):
+        job.notes.warn(
+            f"{len(conflicts):,} variants were dropped as conflicting duplicates: a file lists "
+            f"them more than once with different statistics ({listed(conflicts, 5)})."
+        )
+    if 2 * count[fates.NOT_IN_PANEL] > len(variants):
+        job.notes.warn(
+            f"Most candidates for {pair} are not in the LD panel. A denser one would keep more."
+        )
+
+
+def _none_left(rows: pl.DataFrame, exposures: Sequence[Study], outcome: Study) -> InputError:
+    remedy = "Check the columns read and the filters."
+    if (rows["fate"] == fates.AMBIGUOUS).any():
+        remedy = "If both studies are on the same strand, give --harmonise-action 1."
+    return InputError(
+        f"No instrument is left for {' and '.join(study.name for study in exposures)} with "
+        f"{outcome.name}: {commonest_fates(rows, 'analysis')[0]}. {remedy}"
+    )
+
+
+def _joined(directions: Sequence[_Direction]) -> tuple[pl.DataFrame, pl.DataFrame | None]:
+    """One table of variants, and one matrix that names each of its instruments."""
+    variants = pl.concat(direction.variants for direction in directions)
+    if all(direction.ld is None for direction in directions):
+        return variants, None
+    name, kept = pl.col("variant"), pl.col("mr_keep")
+    repeat = kept.cum_sum().over(name)
+    distinct = pl.when(kept & (repeat > 1)).then(pl.format("{} ({})", name, repeat)).otherwise(name)
+    variants = variants.with_columns(variant=distinct)
+    blocks = [np.eye(d.flow[-1].count) if d.ld is None else d.ld for d in directions]
+    names = variants.filter(kept)["variant"].to_list()
+    return variants, pl.DataFrame(block_diag(*blocks), schema=names, orient="row")
+
+
+def _file_reading(study: Study) -> FileReading:
+    title = study.reading.format.title
+    return FileReading(study.name, study.trait, title, study.columns, study.build, study.scale)

@@ -1,0 +1,235 @@
+"""Studies as the MR workflow sees them: opened with the user's options, filtered, looked up."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, cast
+
+import polars as pl
+
+from mendelax.errors import InputError
+from mendelax.findings import Findings
+from mendelax.genetics.formats import Format
+from mendelax.io import identity
+from mendelax.io.cells import folded
+from mendelax.io.fates import ALIVE, FILTERED, undecided, with_fate
+from mendelax.io.gwas.options import GwasOptions, flag
+from mendelax.io.gwas.reading import Hints
+from mendelax.io.gwas.scans import Region, Scan, rows_like
+from mendelax.io.gwas.study import Study, check_usable_for_mr, open_study
+from mendelax.io.harmonise import MOST_DISCORDANT
+from mendelax.io.matching import Judge, Origin, align, compare_builds
+from mendelax.io.panel import Panel
+
+CHECK_ALLELES = "CHECK THE EFFECT ALLELES."
+_FILTERS = {
+    "min_maf": ("maf", "minor-allele frequency"),
+    "min_info": ("info", "imputation quality"),
+    "min_n_fraction": ("n", "sample size"),
+}
+
+
+@dataclass(frozen=True)
+class Job:
+    """What every step of one run shares, and what they have to tell the user.
+
+    Attributes:
+        remarks, refusals: Where each exposure is an analysis of its own, its warnings and why it
+            stopped are kept here, by `source`. Otherwise they are logged, and raised.
+    """
+
+    options: GwasOptions
+    panel: Panel | None
+    notes: Findings
+    remarks: dict[int, list[str]] | None = None
+    refusals: dict[int, str] | None = None
+
+    @property
+    def needs_sizes(self) -> bool:
+        return bool(self.options.min_n_fraction)
+
+    def warn(self, source: int, message: str | None) -> None:
+        """A doubt about one exposure's variants."""
+        if self.remarks is None:
+            self.notes.warn(message)
+        elif message and message not in self.remarks.setdefault(source, []):
+            self.remarks[source].append(message)
+
+    def refuse(self, source: int, message: str) -> None:
+        """One exposure's analysis cannot go on."""
+        if self.refusals is None:
+            raise InputError(message)
+        self.refusals.setdefault(source, message)
+
+    def judge(
+        self, wanted: pl.DataFrame, ours: Sequence[Origin], theirs: Sequence[Origin]
+    ) -> Judge:
+        """Compares each source's genome build with the other side's, and reports what it finds."""
+
+        def comparable(linked: pl.DataFrame) -> list[bool]:
+            each = compare_builds(linked, wanted, ours, theirs)
+            for source, builds in enumerate(each):
+                if builds.warning:
+                    self.warn(source, builds.warning)
+                if builds.refusal:
+                    self.refuse(source, builds.refusal)
+            return [builds.comparable for builds in each]
+
+        return comparable
+
+
+def open_studies(
+    exposures: Sequence[Any],
+    outcome: Any,
+    options: GwasOptions,
+    formats: Mapping[str, Format],
+    effects: bool = True,
+) -> list[Study]:
+    """The exposures and, last, the outcome, with distinct names. Without `effects`, z will do."""
+    hints = [hints_for(options, "exposure", k, len(exposures)) for k in range(len(exposures))]
+    sources = zip([*exposures, outcome], [*hints, hints_for(options, "outcome", 0, 1)], strict=True)
+    studies = [open_study(source, formats, own) for source, own in sources]
+    for study in studies if effects else ():
+        check_usable_for_mr(study)
+    return with_distinct_traits(studies)
+
+
+def with_distinct_traits(studies: list[Study]) -> list[Study]:
+    def by_file_name(number: int, trait: str) -> str:
+        path = studies[number].table.path
+        return beside_file(trait, path.name if path else trait)
+
+    names = distinguished([study.trait for study in studies], by_file_name)
+    return [replace(study, trait=name) for study, name in zip(studies, names, strict=True)]
+
+
+def distinguished(names: Sequence[str], *renames: Callable[[int, str], str]) -> list[str]:
+    """Rename those that share a name, in each way in turn and at last by number, until none do."""
+    for rename in (*renames, lambda number, name: f"{name} {number + 1}"):
+        shared = pl.select(folded(pl.lit(pl.Series(names))).is_duplicated()).to_series().to_list()
+        names = [rename(k, name) if shared[k] else name for k, name in enumerate(names)]
+    return list(names)
+
+
+def beside_file(trait: str, file: str) -> str:
+    return file if file.startswith(trait) else f"{trait} ({file})"
+
+
+def hints_for(options: GwasOptions, side: str, number: int, files: int) -> Hints:
+    said = options.for_file(side, number, files)
+    kind, columns = said.pop("type"), column_roles(said.pop("columns") or {}, side)
+    return Hints(side, columns=columns, binary=kind and kind == "binary", **said)
+
+
+def column_roles(columns: Mapping[str, str] | str, side: str) -> Mapping[str, str]:
+    """A column for each role, from a dict or from `role=name,...`."""
+    if isinstance(columns, str):
+        settings = [setting.partition("=") for setting in columns.split(",")]
+        if not all(equals for _, equals, _ in settings):
+            raise InputError(
+                f"--{side}-columns is {columns!r}; write it as effect_allele=A1,beta=Effect."
+            )
+        columns = {role.strip().lower(): column.strip() for role, _, column in settings}
+    return columns
+
+
+def parse_region(text: str) -> Region:
+    found = re.fullmatch(r"(\w+):(\d{1,12})[-–](\d{1,12})", re.sub(r"[\s,]", "", text))
+    if not found or int(found[2]) > int(found[3]):
+        raise InputError(
+            f"--region is {text!r}; write it as CHR:FROM-TO, as in 1:55400000-55600000."
+        )
+    chromosome = pl.select(identity.chromosome(pl.lit(found[1]))).item()
+    return Region(chromosome, int(found[2]), int(found[3]))
+
+
+def check_filters(studies: Sequence[Study], job: Job) -> None:
+    """A filter must have something to act on, and the user must know where it has not."""
+    for option, (column, words) in _FILTERS.items():
+        if getattr(job.options, option) and not any(study.has(column) for study in studies):
+            names = " or ".join(study.name for study in studies)
+            raise InputError(
+                f"{flag(option)} cannot be applied: there is no {words} in {names}. "
+                f"Name the column with {studies[0].hints.option('columns')} {column}=COLUMN, or "
+                "leave the filter out."
+            )
+    for study in studies:
+        job.notes.warn(*unusable_filters(study, job.options))
+
+
+def unusable_filters(study: Study, options: GwasOptions) -> list[str]:
+    return [
+        f"{study.name} has no {words}, so {flag(option)} skipped it."
+        for option, (column, words) in _FILTERS.items()
+        if getattr(options, option) and not study.has(column)
+    ]
+
+
+def with_quality_fates(scan: Scan, options: GwasOptions) -> pl.DataFrame:
+    rows = scan.rows
+    for option, (column, words) in _FILTERS.items():
+        least = (getattr(options, option) or 0) * ((scan.large_n or 0) if column == "n" else 1)
+        if least:
+            # 1 - 0.95 must pass a limit of 0.05.
+            low = pl.col(column) < least * (1 - 1e-12)
+            rows = with_fate(rows, low, FILTERED, f"its {words} is below {least:g}")
+    return rows
+
+
+def passing_filters(rows: pl.DataFrame, options: GwasOptions) -> pl.DataFrame:
+    """Those of a study's sound rows that pass the quality filters."""
+    scan = Scan(undecided(rows), len(rows), cast(float | None, rows["n"].quantile(0.9)))
+    return with_quality_fates(scan, options).filter(ALIVE).select(rows.columns)
+
+
+@dataclass(frozen=True)
+class Found:
+    """The rows of a study that may be the variants wanted, from one pass through it."""
+
+    rows: pl.DataFrame
+    origin: Origin
+    trait: str
+
+    @classmethod
+    def of(cls, study: Study, wanted: pl.DataFrame, job: Job) -> "Found":
+        scan = rows_like(study, wanted, job.needs_sizes)
+        origin = Origin(study.name, study.build, scan.seen)
+        return cls(with_quality_fates(scan, job.options), origin, study.trait)
+
+    @property
+    def seen(self) -> int:
+        return self.origin.size
+
+    def aligned(
+        self, wanted: pl.DataFrame, origins: Sequence[Origin], action: int, job: Job
+    ) -> pl.DataFrame:
+        """As `matching.align`, with reasons that name the trait. `origins` has one per source."""
+        judge = job.judge(wanted, origins, [self.origin] * len(origins))
+        aligned = align(wanted, self.rows, action, judge)
+        warn_of_discordance(aligned, origins, self.origin.name, job)
+        return aligned.with_columns(reason=pl.lit(f"in {self.trait}: ") + pl.col("reason"))
+
+
+def warn_of_discordance(
+    aligned: pl.DataFrame, origins: Sequence[Origin], other: str, job: Job
+) -> None:
+    discordant = aligned.filter(pl.col("discordance") > MOST_DISCORDANT)
+    for source, share in (
+        discordant.select("source", "discordance").unique(maintain_order=True).rows()
+    ):
+        job.warn(source, discordance_warning(share, origins[source].name, other, job))
+
+
+def discordance_warning(share: float, first: str, second: str, job: Job) -> str | None:
+    if share <= MOST_DISCORDANT:
+        return None
+    if share > 0.5:
+        finding = "are negatively correlated: a frequency or allele column is mislabelled"
+    else:
+        finding = "often disagree: a column may hold minor-allele frequencies, or ancestries differ"
+    dropped = job.options.harmonise_action != 1
+    return (
+        f"{CHECK_ALLELES} Once aligned, the allele frequencies of {first} and {second} "
+        f"{finding}. If an effect allele is wrong, the estimate has the wrong sign."
+        + (" Palindromic variants were not aligned by these frequencies." if dropped else "")
+    )

@@ -1,0 +1,149 @@
+"""Cohorts with a known direction, to count how often the verdict is right."""
+
+from collections.abc import Collection, Mapping
+from typing import Any, ClassVar, Literal
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from mendelax.findings import OK
+from mendelax.kernel.data import DataSets
+from mendelax.kernel.design import Batch, Design, Fit, Replicate
+from mendelax.kernel.method import Method
+from mendelax.kernel.metrics import Scores, average
+from mendelax.kernel.settings import require
+from mendelax.plugins.direction.spiv.model import SPIV
+from mendelax.plugins.direction.spiv.sampling import allowing_for_sampling
+from mendelax.plugins.direction.spiv.specification import CAUSAL, HYPOTHESES, REVERSE
+from mendelax.plugins.direction.spiv.sweep import DEFAULT
+from mendelax.plugins.direction.verdict import UNDETERMINED, Comparison
+
+# The typical effect of an instrument at strength 1, on the biomarker and on the liability.
+_EFFECTS = np.array([0.4, 0.5])
+_NOISE_SDS = np.sqrt([1, 0.5, 0.3, 0.1])
+_CASE_SHARE = 0.4
+
+
+class DefaultAnalysis(Method):
+    """What `direction` does with no options."""
+
+
+class DirectionDesign(Design):
+    """Cohorts in which the biomarker causes the disease, the reverse, or neither.
+
+    A third of the predictors are instruments for the biomarker, a third for the liability, and
+    the rest do nothing. There is always a confounder, whose sign varies.
+
+    Attributes:
+        pleiotropy: The chance that an instrument also acts directly on the other trait.
+        strength: Multiplies the instruments' effects.
+        instruments: The traits that have any.
+        effect: The link w, where there is one.
+        confounding: The size of the confounder's effect on each trait.
+        oversampling: Above 1, a case-control sample in which 40% are cases, which is this many
+            times the prevalence.
+    """
+
+    grid: ClassVar[dict[str, tuple[Any, ...]]] = {"truth": HYPOTHESES, "pleiotropy": (0.0, 0.25)}
+    replicates: ClassVar[int] = 50
+    numbered: ClassVar[tuple[str, ...]] = ("truth", "instruments")
+
+    truth: Literal["causal", "reverse", "confounded"] = "causal"
+    pleiotropy: float = 0.0
+    strength: float = 1.0
+    instruments: Literal["both", "biomarker", "disease"] = "both"
+    effect: float = -0.5
+    confounding: float = 0.6
+    people: int = 2645
+    predictors: int = 12
+    oversampling: int = 1
+
+    def __check_init__(self) -> None:
+        require(0 <= self.pleiotropy <= 1, "pleiotropy is a chance; give one from 0 to 1.")
+        require(3 <= self.predictors <= 200, "predictors must be from 3 to 200.")
+        fewest = 10 * self.predictors
+        require(fewest <= self.people <= 1_000_000, f"people must be from {fewest} to 1,000,000.")
+        most = 1_000_000 // self.people
+        require(1 <= self.oversampling <= most, f"oversampling must be from 1 to {most}.")
+
+    def footprint(self) -> int:
+        return self.people * self.oversampling * self.predictors
+
+    def generate(self, key: Array) -> Replicate:
+        effect_key, genotype_key, noise_key, case_key, sign_key = jax.random.split(key, 5)
+        population = self.people * self.oversampling
+        alleles = jax.random.bernoulli(genotype_key, 0.3, (2, population, self.predictors))
+        g = _standardised(alleles.sum(axis=0).astype(float))
+        noise = _NOISE_SDS[:, None] * jax.random.normal(noise_key, (4, population))
+        sides = jnp.array([1, jax.random.rademacher(sign_key, ())])[:, None]
+        x, liability = (
+            self._effects(effect_key) @ g.T + self.confounding * sides * noise[0] + noise[1:3]
+        )
+        forward, backward = (
+            self.effect * (self.truth == HYPOTHESES.index(way)) for way in (CAUSAL, REVERSE)
+        )
+        x, liability = x + backward * liability, liability + forward * x
+        rows, disease = self._sample(liability - jax.random.logistic(case_key, (population,)))
+        biomarker, g = (x + noise[3])[rows], _standardised(g[rows])
+        spread = biomarker.std()
+        return Replicate(
+            {"biomarker": _standardised(biomarker), "disease": disease.astype(float), "g": g},
+            truth={"w": forward * spread + backward / spread},
+        )
+
+    def methods(self, registered: Mapping[str, Any], columns: Collection[str]) -> dict[str, Any]:
+        return {"direction": DefaultAnalysis}
+
+    def assess(self, name: str, method: Any, batch: Batch, fit: Fit) -> Scores:
+        results = fit(SPIV(criteria=False), DEFAULT.batch(batch.sets), ("w", "confounding", "u"))
+        each = [Comparison(DEFAULT, results, cohort) for cohort in range(len(batch.sets))]
+        verdicts = np.array([_verdict(one, batch.sets, lane) for lane, one in enumerate(each)])
+        # The default's models are in the order of their hypotheses.
+        true = HYPOTHESES.index(self.truth)
+        lower, upper = (
+            np.array([one.summary("w", end)[0, true] for one in each]) for end in ("lower", "upper")
+        )
+        values = {
+            "right": verdicts == self.truth,
+            "wrong": (verdicts != self.truth) & (verdicts != UNDETERMINED),
+            UNDETERMINED: verdicts == UNDETERMINED,
+            "coverage": (lower <= batch.truth["w"]) & (batch.truth["w"] <= upper),
+            "margin": np.array([one.margins[:, true].min() for one in each]),
+        }
+        status = [next((text for text in one.status.flat if text != OK), OK) for one in each]
+        return Scores(values, np.array(status, dtype=object), np.zeros(len(each), bool))
+
+    def summarise(self, scores: Mapping[str, np.ndarray]) -> list[dict[str, Any]]:
+        shares = ["right", "wrong", UNDETERMINED] + ["coverage"] * (self.truth in (CAUSAL, REVERSE))
+        return [{k: v for name in shares for k, v in average(name, scores[name]).items()}]
+
+    def _sample(self, risk: Array) -> tuple[Array, Array]:
+        """Which of the population are studied, and whether they are cases."""
+        if self.oversampling == 1:
+            return jnp.arange(self.people), risk > 0.5
+        cases = round(_CASE_SHARE * self.people)
+        order = jnp.argsort(-risk)
+        controls = jnp.sort(order[cases:])[: self.people - cases]
+        return jnp.append(order[:cases], controls), jnp.arange(self.people) < cases
+
+    def _effects(self, key: Array) -> Array:
+        """(trait, predictor)."""
+        size, sign, chance = jax.random.uniform(key, (3, 2, self.predictors))
+        trait = np.arange(2)[:, None]
+        exists = (self.instruments == 0) | (self.instruments == trait + 1)
+        own = (np.arange(self.predictors) % 3 == trait) & exists
+        stray = own[::-1] & (chance < self.pleiotropy)
+        sizes = own * (0.6 + 0.8 * size) + stray * size
+        return self.strength * _EFFECTS[:, None] * sizes * jnp.sign(sign - 0.5)
+
+
+def _verdict(found: Comparison, sets: DataSets, lane: int) -> str:
+    people = {name: each[sets.rows(lane)] for name, each in sets.columns.items()}
+    is_covariate = np.zeros(people["g"].shape[1], bool)
+    return allowing_for_sampling(found, people, is_covariate, None).verdict.name
+
+
+def _standardised(values: Array) -> Array:
+    return (values - values.mean(axis=0)) / values.std(axis=0)

@@ -1,0 +1,1 @@
+"""The SPIV model and its sampler."""

@@ -1,0 +1,162 @@
+"""The cohort, boiled down to two regressions that cost nothing per person to evaluate.
+
+Every model is a prior on the same two: the biomarker on the predictors, and the outcome on the
+biomarker and the predictors. Only that of a binary outcome is approximate.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.scipy.special import logit, ndtri
+
+from mendelax.kernel.data import Data
+from mendelax.plugins.direction.spiv.link import LOGISTIC_VARIANCE, chance_derivatives
+
+# The liability's share of all unexplained variance bends the link from logit (0) to probit (1).
+_SHARES = (1 - np.cos((np.arange(6) + 0.5) * np.pi / 6)) / 2
+_TO_POLYNOMIAL = np.linalg.inv(np.vander(_SHARES))
+_NEWTON_STEPS = 12
+
+
+class Normal(NamedTuple):
+    """A likelihood as exp(`log_mass`) times a normal density in the coefficients.
+
+    Attributes:
+        mode: (coefficient, draw).
+        factor, noise: The covariance is `noise * factor @ factor.T`, with a noise for each draw.
+    """
+
+    log_mass: Array
+    mode: Array
+    factor: Array
+    noise: Array
+
+
+class Linear(NamedTuple):
+    """A least-squares fit."""
+
+    coefficients: Array
+    factor: Array
+    squares: Array
+    people: Array
+
+    @property
+    def variance(self) -> Array:
+        return self.squares / (self.people - len(self.coefficients))
+
+    def at(self, variance: Array) -> Normal:
+        free = self.people - len(self.coefficients)
+        log_mass = -0.5 * (free * jnp.log(2 * jnp.pi * variance) + self.squares / variance)
+        mode = jnp.broadcast_to(self.coefficients[:, None], (len(self.factor), len(variance)))
+        return Normal(log_mass + jnp.log(jnp.diag(self.factor)).sum(), mode, self.factor, variance)
+
+    def units(self, variance: Array) -> tuple[Array, Array]:
+        return jnp.zeros_like(variance), jnp.ones_like(variance)
+
+
+class Binary(NamedTuple):
+    """Quadratic expansions of a binary outcome's log likelihood, one for each shape of link.
+
+    Attributes:
+        log_mass, mode: Polynomials in the liability's share of the variance.
+        edge, side: It holds only where the biomarker's coefficient is on this side of the edge.
+            A side of zero means everywhere.
+    """
+
+    log_mass: Array
+    mode: Array
+    factor: Array
+    prevalence: Array
+    edge: Array
+    side: Array
+
+    def at(self, variance: Array) -> Normal:
+        share = liability_share(variance)
+        log_mass = jnp.polyval(self.log_mass, share)
+        mode = jnp.polyval(self.mode[:, :, None], share)
+        return Normal(log_mass, mode, self.factor, jnp.ones_like(share))
+
+    def units(self, variance: Array) -> tuple[Array, Array]:
+        return _units(self.prevalence, variance)
+
+
+def liability_share(variance: Array) -> Array:
+    return variance / (variance + LOGISTIC_VARIANCE)
+
+
+def outcome_design(data: Data) -> Array:
+    """The biomarker, the predictors and a constant, with zeros in the padding."""
+    return data.masked(jnp.column_stack([data["biomarker"], data["g"], jnp.ones(data.size)]))
+
+
+def least_squares(design: Array, values: Array, data: Data) -> Linear:
+    covariance = jnp.linalg.inv(design.T @ design)
+    coefficients = covariance @ (values @ design)
+    squares = data.sum((values - design @ coefficients) ** 2)
+    return Linear(coefficients, jnp.linalg.cholesky(covariance), squares, data.count)
+
+
+def logistic_mode(design: Array, data: Data) -> Array:
+    """Coefficients about the log odds of the prevalence, by Newton's method."""
+    offset, ridge = logit(_prevalence(data)), _ridge(design, data)
+
+    def step(_: Array, coefficients: Array) -> Array:
+        chance = jax.nn.sigmoid(design @ coefficients + offset)
+        gradient = (data["disease"] - chance) @ design - ridge @ coefficients
+        move = jnp.linalg.solve((design.T * chance * (1 - chance)) @ design + ridge, gradient)
+        # With a rare disease, a full first step overshoots.
+        return coefficients + move / jnp.maximum(jnp.sqrt(data.mean((design @ move) ** 2)), 1)
+
+    return lax.fori_loop(0, _NEWTON_STEPS, step, jnp.zeros(design.shape[1]))
+
+
+def expand_binary(design: Array, data: Data, best: Array, centre: Array, share: Array) -> Binary:
+    """Expand about `centre`, with the link's curvature near `share`. `best` is the best fit."""
+    prevalence, sign, index = _prevalence(data), 2 * data["disease"] - 1, design @ centre
+
+    def at(variance: Array) -> tuple[Array, Array, Array]:
+        offset, scale = _units(prevalence, variance)
+        value, slope, curvature = chance_derivatives(sign * (offset + scale * index), variance)
+        return data.sum(value), (slope * sign * scale) @ design, -curvature * scale**2
+
+    values, gradients, curvatures = lax.map(at, LOGISTIC_VARIANCE * _SHARES / (1 - _SHARES))
+    curvature = jnp.maximum(curvatures[jnp.abs(_SHARES - share).argmin()], 0)
+    covariance = jnp.linalg.inv((design.T * curvature) @ design + _ridge(design, data))
+    factor, steps = jnp.linalg.cholesky(covariance), gradients @ covariance
+    volume = jnp.log(jnp.diag(factor) * np.sqrt(2 * np.pi)).sum()
+    log_mass = values + 0.5 * (steps * gradients).sum(axis=1) + volume
+    # Far from the best fit the likelihood is nearly linear, and a quadratic climbs past its peak.
+    gap = centre[0] - best[0]
+    side = jnp.sign(gap) * (jnp.abs(gap) * _spread(design[:, 0], data) > 1)
+    polynomials = _TO_POLYNOMIAL @ log_mass, _TO_POLYNOMIAL @ (centre + steps)
+    return Binary(*polynomials, factor, prevalence, best[0] + gap / 2, side)
+
+
+def _spread(values: Array, data: Data) -> Array:
+    return jnp.sqrt(data.mean((values - data.mean(values)) ** 2))
+
+
+def _prevalence(data: Data) -> Array:
+    return (data.sum(data["disease"]) + 0.5) / (data.count + 1)
+
+
+def _ridge(design: Array, data: Data) -> Array:
+    """Keeps the expansion finite where a predictor separates cases from controls."""
+    return design.T @ design / data.count / 25
+
+
+def _units(prevalence: Array, variance: Array) -> tuple[Array, Array]:
+    """The liability's mean is offset + scale × index, where the index is close to the log odds.
+
+    The data identify the index whatever the variance; the scale is mostly the prior's.
+    """
+    stretch = jnp.sqrt(1 + variance / LOGISTIC_VARIANCE)
+    logistic = stretch**-4  # The share of the logistic's excess kurtosis that is left.
+    quantile = ndtri(prevalence)
+    steepness = prevalence * (1 - prevalence) / jax.scipy.stats.norm.pdf(quantile)
+    probit = (1 - logistic) * LOGISTIC_VARIANCE**0.5
+    offset = logistic * logit(prevalence) + probit * quantile
+    return stretch * offset, stretch * (logistic + probit * steepness)

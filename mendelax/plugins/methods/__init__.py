@@ -1,0 +1,1 @@
+"""The MR methods and their simulation designs."""

@@ -1,0 +1,1 @@
+"""The reciprocal graphical model and its Gibbs sweep."""

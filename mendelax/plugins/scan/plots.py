@@ -1,0 +1,132 @@
+"""A scan's Manhattan plot, QQ plot and heat map of classes."""
+
+import numpy as np
+import polars as pl
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter
+
+from mendelax.plugins.scan.overview import MOST_TRAITS_DRAWN, UNPLACED, Overview
+from mendelax.report import style
+
+EVIDENCE_NAMES = {"log10_bf_av": "log10 BFav", "log10_bf_all": "log10 BFall"}
+_LINEAR_UP_TO = 10
+
+
+@style.styled
+def manhattan_plot(overview: Overview, leads: pl.DataFrame, threshold: float) -> Figure:
+    figure, axes = style.canvas(3.2, left=0.7, top=0.45)
+    points = overview.points
+    if not (points["chromosome"] == UNPLACED).all():
+        points = points.filter(pl.col("chromosome") != UNPLACED)
+    layout = _layout(points)
+    along = (pl.col("position") + pl.col("offset")).alias("x")
+    points = points.join(layout, on="chromosome", maintain_order="left").with_columns(along)
+    for parity, colour in enumerate((style.BLUE, style.SKY)):
+        own = points.filter(pl.col("number") % 2 == parity)
+        style.points(axes, own["x"], own["y"], color=colour, markersize=2.5)
+    if "position" in leads.columns:
+        leads = leads.join(layout, on="chromosome", maintain_order="left").with_columns(along)
+        _mark_leads(axes, leads, overview.evidence)
+    if np.isfinite(threshold):
+        axes.axhline(threshold, color=style.GREY, linewidth=0.8, linestyle="--")
+    _label_chromosomes(axes, layout)
+    _compress(axes, EVIDENCE_NAMES[overview.evidence])
+    return figure
+
+
+def _layout(points: pl.DataFrame) -> pl.DataFrame:
+    """Each chromosome's `number`, `middle`, `span` and the `offset` added to its positions."""
+    position, name, span = pl.col("position"), pl.col("chromosome"), pl.col("span")
+    layout = points.group_by(name).agg(first=position.min(), span=position.max() - position.min())
+    layout = layout.sort(name.cast(pl.Int64, strict=False), name, nulls_last=True)
+    room = span + span.sum() // 200 + 1
+    start = room.cum_sum() - room if len(layout) > 1 else pl.col("first")
+    layout = layout.with_columns(offset=start - pl.col("first"), middle=start + span / 2)
+    return layout.with_row_index("number")
+
+
+def _mark_leads(axes: Axes, leads: pl.DataFrame, evidence: str) -> None:
+    novel = pl.col("novel") if "novel" in leads.columns else pl.lit(False)
+    kinds = (("lead", ~novel, "o", style.INK), ("novel lead", novel, "D", style.VERMILION))
+    for label, chosen, marker, colour in kinds if len(leads) else ():
+        if len(own := leads.filter(chosen)):
+            style.points(axes, own["x"], own[evidence], marker, color=colour, label=label, zorder=4)
+    if len(leads):
+        style.legend_above(axes)
+
+
+def _label_chromosomes(axes: Axes, layout: pl.DataFrame) -> None:
+    axes.margins(x=0.01)
+    if len(layout) == 1 and layout["chromosome"][0] == UNPLACED:
+        axes.set_xlabel("Row of the input")
+    elif len(layout) == 1:
+        axes.xaxis.set_major_formatter(FuncFormatter(lambda x, _: f"{x / 1e6:.9g}"))
+        axes.set_xlabel(f"Chromosome {style.plain(layout['chromosome'][0])} (Mb)")
+    else:
+        ticks: dict[float, str] = {}
+        for middle, name in layout["middle", "chromosome"].iter_rows():
+            room = int(layout["span"].sum()) * 0.02 * len(label := style.plain(name, 8))
+            if not ticks or middle - max(ticks) > room:
+                ticks[middle] = label
+        axes.set_xticks(list(ticks), list(ticks.values()))
+        axes.set_xlabel("Chromosome")
+
+
+def _compress(axes: Axes, label: str) -> None:
+    """Keep a few huge signals from flattening the rest."""
+    low, high = axes.dataLim.intervaly
+    if high > 3 * _LINEAR_UP_TO:
+        axes.set_yscale("symlog", linthresh=_LINEAR_UP_TO)
+        ticks = [0, 5, *(step * 10**k for k in range(1, 8) for step in (1, 3))]
+        axes.set_yticks(shown := [t for t in ticks if low - 1 <= t <= high], map(str, shown))
+        axes.set_ylim(max(low - 0.5, -_LINEAR_UP_TO), 1.3 * high)
+        label += f" (log scale above {_LINEAR_UP_TO})"
+    axes.set_ylabel(label)
+
+
+@style.styled
+def qq_plot(overview: Overview) -> Figure:
+    traits = overview.traits[:MOST_TRAITS_DRAWN]
+    labels = [style.plain(trait, 24) for trait in traits]
+    figure, axes = style.canvas(3.6, left=0.7, right=0.9 + style.width_of([*labels, "all traits"]))
+    expected, observed = overview.quantiles("neg_log10_p")
+    axes.plot(*[[0, min(expected.max(), _LINEAR_UP_TO)]] * 2, color=style.PALE)
+    for index, (trait, label) in enumerate(zip(traits, labels, strict=True)):
+        own = overview.quantiles(f"neg_log10_p_{trait}")
+        # A legend leaves out labels that start with an underscore.
+        axes.plot(*own, label=f" {label}", linewidth=1.1, **style.line_style(index))
+    style.points(axes, expected, observed, color=style.INK, markersize=3, label=" all traits")
+    axes.set_xlabel("Expected −log10 p")
+    _compress(axes, "Observed −log10 p")
+    style.legend_beside(axes)
+    return figure
+
+
+@style.styled
+def class_map(leads: pl.DataFrame, traits: list[str]) -> Figure:
+    """A row per lead, and a block of traits for each class."""
+    classes, width = ("direct", "indirect", "unassociated"), len(traits)
+    names = [style.plain(name, 28) for name in leads["variant"]]
+    labels = [style.plain(trait, 16) for trait in traits]
+    top, left = 0.45 + style.width_of(labels), 0.25 + style.width_of(names)
+    height = top + 0.55 + 0.17 * len(leads)
+    figure, axes = style.canvas(height, left=left, top=top)
+    for block, name in enumerate(classes):
+        edges = block * (width + 0.3) + np.arange(width + 1)
+        values = leads.select(f"p_{name}_{trait}" for trait in traits).to_numpy()
+        mesh = axes.pcolormesh(edges, np.arange(len(leads) + 1), values, cmap="Blues", clim=(0, 1))
+        place = (
+            left + (edges.mean() / (3 * width + 0.6)) * (style.WIDTH - left - 0.3)
+        ) / style.WIDTH
+        figure.text(place, 1 - 0.2 / height, name.capitalize(), ha="center", weight="bold")
+    centres = [block * (width + 0.3) + k + 0.5 for block in range(3) for k in range(width)]
+    axes.set_xticks(centres, labels * 3, rotation=90)
+    axes.set_yticks(np.arange(len(leads)) + 0.5, names)
+    axes.tick_params(length=0, labeltop=True, labelbottom=False)
+    axes.spines[:].set_visible(False)
+    axes.invert_yaxis()
+    key = figure.add_axes((0.65, 0.3 / height, 0.28, 0.1 / height))
+    figure.colorbar(mesh, key, orientation="horizontal", ticks=[0, 0.5, 1], format="%g")
+    figure.text(0.63, 0.31 / height, "Posterior probability", ha="right")
+    return figure

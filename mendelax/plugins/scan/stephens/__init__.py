@@ -1,0 +1,1 @@
+"""Stephens' Bayes factors for several traits."""

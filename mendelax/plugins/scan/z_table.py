@@ -1,0 +1,146 @@
+"""A table with a row per variant and a z-score per trait, and its correlation matrix."""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import polars as pl
+
+from mendelax.errors import InputError
+from mendelax.genetics.formats import column_key
+from mendelax.genetics.instruments import correlation_matrix
+from mendelax.io.cells import decimal_mark, not_a_number, parse_numbers
+from mendelax.io.ld_matrix import read_matrix
+from mendelax.io.sources import Table, open_table
+from mendelax.io.tables import check_distinct, listed, no_rows
+from mendelax.plugins.scan.correlation import as_correlation, check_not_singular
+from mendelax.plugins.scan.variants import (
+    LABEL_KEYS,
+    Z_COLUMN,
+    choose,
+    label_columns,
+    labels_of,
+    z_columns,
+)
+
+_FREQUENCY_KEYS = ("maf", "eaf", "effectallelefrequency", "af", "freq", "frq", "a1freq")
+_SIZE_KEYS = ("n", "samplesize", "ntotal")
+_KNOWN = {*_FREQUENCY_KEYS, *_SIZE_KEYS, *(key for keys in LABEL_KEYS.values() for key in keys)}
+
+
+@dataclass(frozen=True, eq=False)
+class ZTable:
+    """A z table, opened but not yet read through.
+
+    Attributes:
+        z: The column of each trait in use.
+        unused: The table's other traits.
+        sizes: The columns whose least value is a variant's sample size.
+    """
+
+    table: Table
+    labels: dict[str, str]
+    z: dict[str, str]
+    unused: list[str]
+    frequency: str
+    sizes: list[str]
+
+    @classmethod
+    def open(cls, source: Any, traits: Sequence[str] | None) -> Self:
+        table = open_table(source, _KNOWN.__contains__)
+        columns = [name for name in table.names if Z_COLUMN.fullmatch(name)]
+        check_distinct(table, columns)
+        names, labels = [column[2:] for column in columns], label_columns(table)
+        z = {names[k]: columns[k] for k in choose(names, traits, table.name)}
+        frequency, sizes = table.find(*_FREQUENCY_KEYS), _size_columns(table, list(z))
+        needs = {
+            "z-score columns for two or more traits, such as z_HDL and z_LDL (for GWAS files, "
+            "give one file per trait)": len(names) > 1,
+            "variant column": "variant" in labels or {"chromosome", "position"} <= labels.keys(),
+            "maf column": frequency,
+            "n column, nor an n_TRAIT for every trait": sizes,
+        }
+        if lacking := [what for what, present in needs.items() if not present]:
+            raise InputError(
+                f"{table.name} has no {lacking[0]}. It has {listed(table.names, 40)}. "
+                "Add or rename a column."
+            )
+        return cls(table, labels, z, [n for n in names if n not in z], str(frequency), sizes)
+
+    def frames(self) -> Iterator[pl.DataFrame]:
+        sample = self.table.sample()
+        if sample.is_empty():
+            raise no_rows(self.table)
+        mark = decimal_mark(sample)
+        for raw, _ in self.table.batches():
+            yield self._standard(raw, mark)
+
+    def _standard(self, raw: pl.DataFrame, mark: str | None) -> pl.DataFrame:
+        rows = labels_of(raw, self.labels)
+
+        def number(column: str) -> pl.Series:
+            values, bad = parse_numbers(raw[column], mark)
+            if bad is not None:
+                place = f"the row of {rows['variant'][bad] or 'an unnamed variant'}"
+                raise not_a_number(self.table.name, column, place, str(raw[column][bad]))
+            return values
+
+        frequency = number(self.frequency)
+        self._check_frequencies(frequency)
+        if "position" in self.labels:
+            rows = rows.with_columns(
+                position=number(self.labels["position"]).cast(pl.Int64, strict=False)
+            ).with_columns(pl.when(pl.col("position") > 0).then("position"))
+        return rows.with_columns(
+            maf=np.minimum(frequency.to_numpy(), 1 - frequency.to_numpy()),
+            n=np.min([number(column).to_numpy() for column in self.sizes], axis=0),
+            **dict(zip(z_columns(self.z), map(number, self.z.values()), strict=True)),
+            status=pl.lit(None, pl.String),
+        )
+
+    def _check_frequencies(self, frequency: pl.Series) -> None:
+        if len(wrong := frequency.filter(frequency > 1)):
+            raise InputError(
+                f"{self.table.name}: column {self.frequency!r} has values such as {wrong[0]:g}, "
+                "which cannot be frequencies. Convert percentages or counts."
+            )
+
+
+def _size_columns(table: Table, traits: list[str]) -> list[str]:
+    present, keys = set(table.keys), (column_key(f"n{trait}") for trait in traits)
+    own = [table.find(key) if key in present else None for key in keys]
+    shared = None if all(own) else table.find(*_SIZE_KEYS)
+    return [column for column in (*own, shared) if column] if shared or all(own) else []
+
+
+def read_correlation(source: Any, traits: Sequence[str], unused: Sequence[str] = ()) -> np.ndarray:
+    """The null correlation of `traits`, in their order. Only an array is taken by position."""
+    if isinstance(source, np.ndarray | list | tuple):
+        name, matrix = "correlation", correlation_matrix("correlation", source, len(traits))
+    else:
+        name = str(source) if isinstance(source, str | os.PathLike) else "correlation"
+        found = read_matrix(source)
+        places = _places(found.labels, traits, unused, name)
+        matrix = found.values[np.ix_(places, places)]
+    matrix = as_correlation(matrix)
+    check_not_singular(matrix, traits, f"{name}: the correlation matrix")
+    return matrix
+
+
+def _places(
+    labels: Sequence[str], traits: Sequence[str], unused: Sequence[str], name: str
+) -> list[int]:
+    everyone = {column_key(trait) for trait in (*traits, *unused)}
+    bare = [
+        label if column_key(label) in everyone else re.sub(r"^[zZ][._]", "", label)
+        for label in labels
+    ]
+    if not {*map(column_key, traits)} <= {*map(column_key, bare)} <= everyone:
+        raise InputError(
+            f"{name} names the traits {listed(bare) or '(none)'}, but the data have "
+            f"{listed(traits)}. Give a matrix of these traits, with their names as its header."
+        )
+    return choose(bare, traits, name)

@@ -1,0 +1,103 @@
+"""From a method and the user's options to a run of the engine."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from mendelax.errors import InputError
+from mendelax.findings import OK
+from mendelax.kernel.data import DataSets
+from mendelax.kernel.engine import Engine
+from mendelax.kernel.estimator import Estimator, EstimatorTask
+from mendelax.kernel.method import Method
+from mendelax.kernel.model import Model
+from mendelax.kernel.results import Results
+from mendelax.kernel.sampler import Sampler
+from mendelax.kernel.settings import check_all_used
+from mendelax.kernel.task import Task
+from mendelax.samplers.choice import choose_samplers, sampler_named
+from mendelax.samplers.task import PosteriorTask
+
+
+@dataclass(frozen=True)
+class Fitter:
+    """A method, ready to run.
+
+    Attributes:
+        samplers: To try in turn; none for an estimator.
+        reason: Why the first was chosen.
+        only: The parameters to summarise, if not all.
+    """
+
+    name: str
+    method: Method
+    engine: Engine
+    samplers: tuple[Sampler, ...] = ()
+    reason: str = ""
+    only: tuple[str, ...] | None = None
+
+    @classmethod
+    def plan(
+        cls,
+        name: str,
+        method: Method,
+        sets: DataSets,
+        engine: Engine,
+        sampler: str | Sampler,
+        settings: Mapping[str, Any],
+        only: tuple[str, ...] | None = None,
+    ) -> "Fitter":
+        method = method.specialise(sets)
+        if not isinstance(method, Model):
+            return cls(name, method, engine)
+        return cls(name, method, engine, *choose_samplers(method, sets, sampler, settings), only)
+
+    def run(self, sets: DataSets, *, detail: bool = False, per_row: bool = False) -> Results:
+        """Fit every set. `detail` keeps draws or curves, and `per_row` the results for each row."""
+        try:
+            return self.engine.run(self._ladder(detail, per_row), sets)
+        except KeyError as error:
+            known = ", ".join([*sets.columns, *sets.constants])
+            raise InputError(
+                f"{self.name} asked for {error}, which is neither one of its parameters nor a "
+                f"column of numbers that it was given ({known}). Check its `columns`."
+            ) from error
+
+    def describe(self, results: Results) -> str | None:
+        """Which samplers made these results, and why."""
+        used = [each for each in dict.fromkeys(results.sampler) if each]
+        if not used:
+            return None
+        first = self.samplers[0].name
+        note = f"{self.name}: sampled with {first} ({self.reason})"
+        for other in (each for each in used if each != first):
+            moved = (results.sampler == other).sum()
+            note += f"; {moved:,} of {len(results.sampler):,} failed its checks and went to {other}"
+        return note + "."
+
+    def _ladder(self, detail: bool, per_row: bool) -> Sequence[Task]:
+        if isinstance(self.method, Estimator):
+            return [EstimatorTask(self.method, detail or per_row)]
+        assert isinstance(self.method, Model)
+        return [
+            PosteriorTask(self.method, sampler, self.only, detail, per_row)
+            for sampler in self.samplers
+        ]
+
+
+def check_options(
+    methods: Mapping[str, Any], sampler: str | Sampler, settings: Mapping[str, Any]
+) -> None:
+    """Refuse a sampler that does not exist, and a setting that nothing in the run takes."""
+    names = ("importance", "smc", "nuts", "gibbs") if sampler == "auto" else (sampler,)
+    samplers = (sampler_named(each) if isinstance(each, str) else each for each in names)
+    check_all_used(settings, [*methods.items(), *((each.name, each) for each in samplers)])
+
+
+def flagged_note(name: str, results: Results) -> str | None:
+    flagged = (results.status != OK).sum()
+    if not flagged:
+        return None
+    if len(results.status) == 1:
+        return f"{name}: {results.status[0]}."
+    return f"{name}: {flagged:,} of {len(results.status):,} fits have a status other than ok."

@@ -1,1 +1,0 @@
-"""The verbs users call: files to data, data to the engine, results to tables."""

@@ -1,1 +1,0 @@
-"""The direction of a biomarker's link with a disease."""

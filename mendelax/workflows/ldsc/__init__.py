@@ -1,1 +1,0 @@
-"""LD score regression."""

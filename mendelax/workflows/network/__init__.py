@@ -1,1 +1,0 @@
-"""The `network` command: inputs, fitting, checks and results."""

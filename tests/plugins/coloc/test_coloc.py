@@ -1,0 +1,112 @@
+import itertools
+
+import numpy as np
+import polars as pl
+import pytest
+from scipy.stats import norm
+
+import mendelax as mx
+from tests.plugins.files import case, gwas, saved, scrambled
+
+TABLE, EXPECTED = case("coloc")
+HYPOTHESES = ["h0", "h1", "h2", "h3", "h4"]
+GIVEN = {"exposure_sd": 2.5}
+
+
+def studies(region):
+    rows = TABLE.filter(region=region)
+    return gwas(rows, "x", eaf="maf", n=5000), gwas(rows, "y", eaf="maf", cases=6000, n=20000)
+
+
+def assert_as_published(found, setting):
+    for row in found.iter_rows(named=True):
+        peer = EXPECTED[row["region"]][setting]
+        assert [row[name] for name in HYPOTHESES] == pytest.approx(peer["pp"], abs=1e-9)
+        assert row["top_probability"] == pytest.approx(peer["top_pp_h4"], abs=1e-9)
+        assert (row["top_variant"], row["status"]) == (peer["top_variant"], "ok")
+
+
+@pytest.mark.parametrize(
+    ("setting", "settings"),
+    [
+        ("sdY_given", GIVEN),
+        ("sdY_estimated", {}),
+        ("p12_1e_6", GIVEN | {"p12": 1e-6}),
+        ("p1_capped", GIVEN | {"p1": 0.01}),
+    ],
+)
+def test_matches_the_published_program(setting, settings):
+    found = mx.coloc(TABLE, outcome_type="binary", exposure_n=5000, settings=settings).table
+    assert len(found) == 6
+    assert_as_published(found, setting)
+
+
+def test_p_values_alone_match_the_published_program():
+    rows = TABLE.filter(pl.col("region") != "huge")
+    p = {f"p{k}": 2 * norm.sf((rows[f"b{k}"] / rows[f"s{k}"]).abs()) for k in "xy"}
+    rows = rows.select("region", "snp", "maf", **p)
+    found = mx.coloc(rows, exposure_n=5000, outcome_n=20000, outcome_case_fraction=0.3)
+    assert_as_published(found.table, "p_values")
+
+
+def test_equals_a_sum_over_every_pair_of_causal_variants():
+    random = np.random.default_rng(1)
+    b, s = random.normal(0, 0.12, (2, 7)), random.uniform(0.02, 0.05, (2, 7))
+    factors = np.pad(
+        norm.pdf(b, 0, np.hypot(s, 0.2)) / norm.pdf(b, 0, s), ((0, 0), (1, 0)), constant_values=1
+    )
+    odds = np.zeros(5)
+    for i, j in itertools.product(range(8), repeat=2):
+        kind = 4 if i == j > 0 else (i > 0) + 2 * (j > 0)
+        odds[kind] += [1, 1e-4, 1e-4, 1e-8, 1e-5][kind] * factors[0, i] * factors[1, j]
+    columns = {"bx": b[0], "sx": s[0], "by": b[1], "sy": s[1]}
+    found = mx.coloc(columns, exposure_type="binary", outcome_type="binary").table
+    assert found.select(HYPOTHESES).row(0) == pytest.approx(odds / odds.sum(), rel=1e-6)
+
+
+def test_raw_files_give_the_same_and_a_report(command, tmp_path):
+    x, y = (
+        saved(scrambled(rows, k), tmp_path / f"t{k}.tsv") for k, rows in enumerate(studies("near"))
+    )
+    code, table, _ = command("coloc", "--exposure", x, "--outcome", y, "--out", tmp_path / "out")
+    peer = EXPECTED["near"]["sdY_estimated"]
+    assert code == 0
+    assert table.select(HYPOTHESES).row(0) == pytest.approx(peer["pp"], abs=1e-9)
+    assert table.select("n_variants", "top_variant", "status").row(0) == (250, "rs125", "ok")
+    page = (tmp_path / "out" / "report.html").read_text()
+    assert "Regional plot" in page
+    assert "Sensitivity" in page
+
+
+def test_mr_on_a_region_colocalises_and_warns_of_distinct_variants():
+    x, y = studies("distinct")
+    result = mx.mr(exposure=x, outcome=y, region="1:1-250000", methods="ivw")
+    peer = EXPECTED["distinct"]["sdY_estimated"]
+    assert result.coloc.table["h3"][0] == pytest.approx(peer["pp"][3], abs=1e-9)
+    assert any("distinct ones" in warning for warning in result.notes.warnings)
+
+
+def test_says_what_is_wrong_with_a_region():
+    x, y = studies("shared")
+    elsewhere = y.with_columns(pl.col("position") + 10**6, rsid=pl.col("rsid") + "000000")
+    with pytest.raises(mx.InputError, match="no shared variants"):
+        mx.coloc(exposure=x, outcome=elsewhere)
+    with pytest.raises(mx.InputError, match="no usable variant in 2:1-9"):
+        mx.coloc(exposure=x, outcome=y, region="2:1-9")
+    with pytest.raises(mx.InputError, match="more than one region"):
+        mx.coloc(exposure=x.with_columns(chromosome=pl.col("position") % 3 + 1), outcome=y)
+    lost = mx.coloc(exposure=x, outcome=y.filter(~pl.col("position").is_between(90e3, 150e3)))
+    assert any("strongest variant" in warning for warning in lost.notes.warnings)
+
+
+def test_a_guessed_scale_or_an_empty_region_is_never_ok():
+    rows = TABLE.with_columns(by=pl.when(pl.col("region") != "near").then("by"))
+    status = dict(mx.coloc(rows, outcome_type="binary").table.select("region", "status").rows())
+    assert status.pop("near") == "no shared variants"
+    assert all("SD was taken as 1" in each for each in status.values())
+
+
+def test_a_region_spelt_two_ways_is_one_region():
+    region = pl.when(pl.col("snp") == "v9").then(pl.col("region").str.to_uppercase())
+    rows = TABLE.with_columns(region=region.otherwise("region"))
+    assert_as_published(mx.coloc(rows, outcome_type="binary", settings=GIVEN).table, "sdY_given")

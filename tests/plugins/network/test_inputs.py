@@ -1,0 +1,188 @@
+"""Reading and checking a network's inputs, and its graph theory. Nothing here is sampled."""
+
+import json
+
+import numpy as np
+import polars as pl
+import pytest
+
+import mendelax as mx
+from mendelax.plugins.network.cohort import read_cohort
+from mendelax.plugins.network.graphs import mirrors, motif_matrix, total_effects, unidentified
+from mendelax.plugins.network.instrument_map import read_map
+from mendelax.plugins.network.moments import Names
+from mendelax.plugins.network.moments_file import read_moments
+from mendelax.samplers.convergence import halves_gap, mixing_of
+from tests.plugins.network.support import LOOP, MAP, marginals, moments, people
+
+GOOD, MARGINAL = moments(people(n=200)), marginals(people(n=200, confounding=(0, 0, 0)))
+NAMES = Names(("a", "b"), ("x", "y", "z"), ())
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"Beta": MAP}, "mixes marginal"),
+        ({"Sxx": None}, "lacks Sxx"),
+        ({"Sxu": None}, "lacks Sxu"),
+        ({"n": None}, "lacks n"),
+        ({"n": 2.5}, "n is 2.5"),
+        ({"n": 8}, "need at least"),
+        ({"Syx": GOOD["Syx"].T}, "Syx has the shape"),
+        ({"Syx": GOOD["Syx"] * np.nan}, "missing or infinite"),
+        ({"Syx": [[1], [1, 2]]}, "not all numbers"),
+        ({"Syx": 3 * GOOD["Syx"]}, "no sample has these moments"),
+        ({"Syy": [[1.0]]}, "from 2 to 80 traits"),
+        ({"D": 2 * MAP}, "Write 0 or 1"),
+        ({"D": 0 * MAP}, "all 0"),
+        ({"D": MAP.T}, "a row for each of the 3 traits"),
+        ({"traits": ["a", "a", "b"]}, "named twice"),
+        ({"format_version": 2}, "format_version"),
+        ({"settings": {"aRho": 0}}, "a_rho is 0"),
+        ({"settings": {"varpi": 1}}, "between 0 and 1"),
+        ({"settings": {"omega1": 0.001}}, "must exceed"),
+        ({"settings": {"prior": "lasso"}}, "one of spike-and-slab"),
+    ],
+)
+def test_bad_moments_are_refused(change, message):
+    with pytest.raises(mx.InputError, match=message):
+        mx.network(moments=GOOD | change)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"settings": {"SigmaStarModel": "SSSL"}}, "errors=diagonal"),
+        ({"Suu": [[1]]}, "no covariates"),
+        ({"D": None}, "instrument of its own"),
+        ({"D": np.maximum(MAP, MAP[0])}, "Y1 has none"),
+        ({"Beta": 0 * MAP, "SigmaHat": np.ones((3, 6))}, "no network with independent errors"),
+        ({"SigmaHat": -MARGINAL["SigmaHat"]}, "positive variance"),
+    ],
+)
+def test_bad_marginal_regressions_are_refused(change, message):
+    with pytest.raises(mx.InputError, match=message):
+        mx.network(moments=MARGINAL | change)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({}, "either a cohort"),
+        ({"moments": GOOD, "traits": "a,b"}, "either a cohort"),
+        ({"moments": GOOD, "sampler": "nuts"}, "auto or gibbs"),
+        ({"moments": GOOD, "settings": {"nIter": 10}}, "gibbs.most_sweeps"),
+        ({"moments": GOOD, "settings": {"chains": 1}}, "from 2 to 64"),
+        ({"moments": GOOD, "motifs": "Y1>Y1"}, "to itself"),
+        ({"moments": GOOD, "motifs": "Y1>Y9"}, "SOURCE>TARGET"),
+        ({"moments": GOOD, "motifs": [2 * (LOOP != 0)]}, "only 0 and 1"),
+        ({"cohort": {"a": [1, 2], "b": [1, 2]}, "traits": "a,c"}, "no column 'c'"),
+        ({"cohort": {"a": [1, np.inf], "b": [1, 2]}, "traits": "a,b"}, "data row 2"),
+        ({"cohort": {"a": [0.1] * 9, "b": range(9)}, "traits": "a,b"}, "variance of a is 0"),
+        ({"cohort": {"a": range(9), "b": range(9)}, "traits": "a,b"}, "exact combination"),
+        ({"traits": np.ones((5, 2)), "instruments": np.ones((4, 2))}, "do not make a table"),
+    ],
+)
+def test_bad_calls_are_refused(options, message):
+    with pytest.raises(mx.InputError, match=message):
+        mx.network(**options)
+
+
+def test_a_bad_file_exits_with_one_message(command, tmp_path):
+    (path := tmp_path / "cut.json").write_text(json.dumps({"n": 100})[:-1])
+    code, table, message = command("network", "--moments", path)
+    assert (code, table) == (2, None) and "cut.json is not JSON" in message
+
+
+def test_a_cohort_is_centred_and_loses_only_incomplete_rows():
+    values = np.random.default_rng(0).normal(size=(40_000, 3)) + np.array([1e7, 0, -5])
+    values[::7, 1] = np.nan
+    roles = {"traits": "a, B", "instruments": ["c"], "covariates": None}
+    found, warnings = read_cohort(pl.DataFrame(values, list("abc")), roles)
+    complete = values[~np.isnan(values[:, 1])]
+    assert np.allclose(found.matrix, np.cov(complete.T, ddof=0)) and found.n == len(complete)
+    assert "5,715 of 40,000" in warnings[0]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "trait,instrument\nb,x\na,z\na,y\n",
+        "SNP\tTrait\nx\tB\ny\ta\nz\ta\n",
+        "0,1,1\n1,0,0\n",
+        "z y x\n1 1 0\n0 0 1\n",
+        ",x,z,y\nb,1,0,0\na,0,1,1\n",
+        "trait;x;y;z\na;FALSE;TRUE;TRUE\nb;TRUE;FALSE;FALSE\n",
+        "variant,b,a\nz,0,1\nx,1,0\ny,0,1\n",
+        '"","V1","V2","V3"\n"1",0,1,1\n"2",1,0,0\n',
+    ],
+)
+def test_a_map_is_read_however_it_is_laid_out(tmp_path, text):
+    (path := tmp_path / "map.txt").write_text(text)
+    assert read_map(path, NAMES).tolist() == [[False, True, True], [True, False, False]]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("trait,instrument\nc,x\n", "not among the traits"),
+        ("x,y,w\n0,1,1\n1,0,0\n", "lacks 'z'"),
+        ("rs1,rs2,rs3\n0,1,1\n1,0,0\n", "were expected"),
+    ],
+)
+def test_a_map_with_other_names_is_refused(tmp_path, text, message):
+    (path := tmp_path / "map.txt").write_text(text)
+    with pytest.raises(mx.InputError, match=message):
+        read_map(path, NAMES)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_rebuild_is_exact_for_correlated_instruments(seed):
+    rng = np.random.default_rng(seed)
+    root, response = rng.normal(size=(6, 12)), np.linalg.inv(np.eye(3) - LOOP)
+    inner, joint = root @ root.T / 12, response @ (MAP * rng.normal(size=(3, 6)))
+    traits = joint @ inner @ joint.T + response * rng.uniform(0.5, 2, 3) @ response.T
+    slopes = joint @ inner / np.diag(inner)
+    residuals = np.diag(traits)[:, None] - slopes**2 * np.diag(inner)
+    given = {"n": 1000, "D": MAP, "Sxx": inner, "Beta": slopes, "SigmaHat": residuals}
+    assert np.allclose(read_moments(given, None, "corrected")[0].matrix[:3, :3], traits)
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_edges_are_flagged_where_the_reduced_form_leaves_them_free(seed):
+    rng = np.random.default_rng(seed)
+    allowed = rng.random((4, 5)) < 0.3
+    edges = rng.uniform(0.1, 0.3, (4, 4)) * (rng.random((4, 4)) < 0.3) * (1 - np.eye(4))
+    reduced = np.linalg.solve(np.eye(4) - edges, allowed * rng.normal(size=(4, 5)))
+    blamed = unidentified(allowed, edges != 0)
+    for i in range(4):
+        others = np.arange(4) != i
+        known = reduced[others][:, ~allowed[i]]
+        free = np.diag(known @ np.linalg.pinv(known, rcond=1e-9)) < 1 - 1e-9
+        assert (free <= (blamed[i, others] >= 0)).all()
+        assert free.any() == (blamed[i] >= 0).any()
+
+
+def test_a_mirror_reverses_a_loop_and_inverts_its_effects():
+    ((loop, mirrored),) = mirrors(LOOP, LOOP != 0)
+    assert loop == (0, 1, 2) and np.allclose(mirrored.T * LOOP, LOOP != 0)
+    assert not mirrors(np.tril(LOOP), np.tril(LOOP) != 0)
+
+
+def test_a_total_effect_holds_its_source_fixed():
+    assert total_effects(LOOP)[:, 0] == pytest.approx([1, 0.3, -0.09])
+    assert (motif_matrix("a -> b, b>c>a", "abc") == (LOOP != 0)).all()
+
+
+def test_convergence_checks_match_theory():
+    noise = np.random.default_rng(0).normal(size=(4, 4000, 4))
+    for step in range(1, 4000):
+        noise[:, step, 0] += 0.8 * noise[:, step - 1, 0]
+    noise[0, :, 1] += 1
+    noise[0, :, 2] *= 3
+    noise[:, :, 3] = 0
+    ess, rhat = mixing_of(noise, ranked=True)
+    assert ess[0] == pytest.approx(16_000 * 0.2 / 1.8, rel=0.15) and ess[3] == 16_000
+    assert (rhat > 1.01).tolist() == [False, True, True, False]
+    gap, error = halves_gap(noise[:, :, 2] + (np.arange(4000) >= 2000))
+    assert abs(gap - 1) < 4 * error < 0.2
