@@ -21,8 +21,8 @@ from mendelax.io.genotypes import (
     variant_file,
     vcf_records,
 )
+from mendelax.io.on_disk import in_chunks
 from mendelax.io.panel import genotype_files
-from mendelax.io.shelves import in_chunks
 from mendelax.io.sources import natural_order
 from mendelax.io.text import check_bgzip_end, open_text
 

@@ -8,7 +8,7 @@ import polars as pl
 
 from mendelax.io.gwas.rows import TRAIT_ROLES
 from mendelax.io.gwas.scans import Pass, Pick
-from mendelax.io.shelves import Shelves, in_chunks
+from mendelax.io.on_disk import FramesOnDisk, in_chunks
 
 _UNNAMED = -1
 # A file sorted by variant has every trait in every block, and would crumble into tiny pieces. So
@@ -56,12 +56,12 @@ class ByTrait:
         self.size, self.labels = size, list[Label]()
         self._wide = size * max(_FEWEST_ON_A_SHELF // size, 1) ** 2
         self._numbers: dict[tuple[str, ...], int] = {}
-        self._shelves, counts = Shelves(compress=True), Counter[int]()
+        self._shelves, counts = FramesOnDisk(compress=True), Counter[int]()
         for rows in whole.pieces(pick):
             rows = self.numbered(rows)[*columns, "source"]
             counts.update(dict(rows["source"].value_counts().iter_rows()))
             check(max(counts.values(), default=0))
-            self._shelves.deal(rows, pl.col("source") // self._wide)
+            self._shelves.put_by(rows, pl.col("source") // self._wide)
         self._none = rows.clear()
         roles = [role for role in TRAIT_ROLES if role in whole.study.reading.sources]
         for written in sorted(whole.traits, key=str):
@@ -96,12 +96,12 @@ class ByTrait:
             number, traits = start // self.size, range(len(self.labels))[start : start + self.size]
             yield traits, pl.concat([self._none, *shelves.pieces(number)], rechunk=True)
 
-    def _in_groups(self, shelf: int) -> Shelves:
+    def _in_groups(self, shelf: int) -> FramesOnDisk:
         if self._wide == self.size:
             return self._shelves
-        narrow = Shelves(compress=True)
+        narrow = FramesOnDisk(compress=True)
         for rows in in_chunks(self._shelves.pieces(shelf), _ROWS_AT_ONCE):
-            narrow.deal(rows, pl.col("source") // self.size)
+            narrow.put_by(rows, pl.col("source") // self.size)
         return narrow
 
     def _number(self, label: Label) -> int:

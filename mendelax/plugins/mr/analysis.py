@@ -18,7 +18,7 @@ from mendelax.plugins.mr.inputs import Inputs, Sources
 from mendelax.plugins.mr.methods import as_far_as_data_allow, choose_methods, run_methods
 from mendelax.plugins.mr.result import MethodRun, MRResult
 from mendelax.plugins.mr.wide import Wide
-from mendelax.plugins.simulate.calibration import LIKE, calibration_of, check_suitable
+from mendelax.plugins.simulate import LIKE, calibration_of, check_suitable
 from mendelax.runtime.fitting import flagged_note
 from mendelax.runtime.run import Run
 from mendelax.runtime.tabular import tsv_files

@@ -16,6 +16,7 @@ from mendelax.kernel.settings import option_names
 from mendelax.plugins.mr.methods import MOST_DETAILED_PAIRS, run_methods
 from mendelax.plugins.mr.page.views import Analysis, Effect, Run
 from mendelax.plugins.mr.result import MethodRun, MRResult
+from mendelax.plugins.simulate import calibration_section
 from mendelax.report.page import Block, Chart, Section, Table
 from mendelax.runtime.catalogue import registry_with
 from mendelax.runtime.fitting import flagged_note
@@ -42,7 +43,7 @@ def report_files(result: MRResult) -> dict[str, str]:
     from mendelax.plugins.mr.page.sections import mr_files
 
     study = result.calibration
-    more = study.study.cells[0].report_blocks(study.table) if study else None
+    more = [calibration_section(study.table)] if study else None
     regional = result.coloc.report_blocks() if result.coloc else []
     return mr_files(_with_diagnostics(result), [*regional, _genome_wide(result), *(more or ())])
 

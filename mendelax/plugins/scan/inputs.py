@@ -12,8 +12,8 @@ from mendelax.findings import Findings
 from mendelax.genetics.formats import Format
 from mendelax.io.gwas.reading import Hints
 from mendelax.io.gwas.study import Study, open_study
+from mendelax.io.on_disk import FramesOnDisk, in_chunks
 from mendelax.io.selection.studies import column_roles, with_distinct_traits
-from mendelax.io.shelves import Shelves, in_chunks
 from mendelax.kernel.progress import progress
 from mendelax.plugins.scan.correlation import as_correlation, null_covariance
 from mendelax.plugins.scan.joining import Join, in_file_order
@@ -64,7 +64,7 @@ class ScanInput:
 
     def stored(self) -> "ScanInput":
         """The same input, read through once and kept on disk so that it can be passed again."""
-        if isinstance(self.frames, Shelves):
+        if isinstance(self.frames, FramesOnDisk):
             return self
 
         def counted() -> Iterator[pl.DataFrame]:
@@ -73,7 +73,7 @@ class ScanInput:
                     yield chunk
                     bar.update(len(chunk))
 
-        shelves = Shelves.of(counted())
+        shelves = FramesOnDisk.of(counted())
         return replace(self, frames=shelves, size=shelves.rows, in_parts=None)
 
 

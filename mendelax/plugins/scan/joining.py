@@ -14,7 +14,7 @@ from mendelax.io.gwas.rows import UNMEASURED
 from mendelax.io.gwas.scans import rows_of_trait
 from mendelax.io.gwas.study import Study
 from mendelax.io.harmonise import INFER_STRAND, MOST_DISCORDANT, harmonise
-from mendelax.io.shelves import Shelves, in_chunks
+from mendelax.io.on_disk import FramesOnDisk, in_chunks
 from mendelax.plugins.scan.scores import MONOMORPHIC
 from mendelax.plugins.scan.variants import LABELS, z_columns
 
@@ -46,21 +46,21 @@ class Join:
         self._placed = [0] * len(self.studies)
         self._name = ", ".join(study.name for study in self.studies)
 
-    def run(self) -> Shelves:
+    def run(self) -> FramesOnDisk:
         """Every variant of any file: those of the first in its order, then the others."""
-        staged = Shelves.of(self._stage())
+        staged = FramesOnDisk.of(self._stage())
         by_place, shelves = self._by_place(staged), staged.rows // _ROWS_PER_SHELF + 1
-        dealt, joined, complete = Shelves(), Shelves(), 0
+        dealt, joined, complete = FramesOnDisk(), FramesOnDisk(), 0
         for rows in in_chunks(staged, _ROWS_PER_SHELF):
             place = pl.when(pl.col("position").is_not_null()).then(_place_hash())
             keys = (place, pl.col("name")) if by_place else (pl.col("name"),)
             rows = rows.with_columns(key=pl.coalesce(*keys, pl.col("variant").hash())).drop("name")
-            dealt.deal(rows, pl.col("key") % shelves)
+            dealt.put_by(rows, pl.col("key") % shelves)
         del staged
         for rows in dealt:
             rows = self._join(rows)
             complete += rows["status"].null_count()
-            joined.deal(rows, pl.col("row") // _ROWS_PER_SHELF)
+            joined.put_by(rows, pl.col("row") // _ROWS_PER_SHELF)
         self._check_overlap(complete, joined, by_place)
         return joined
 
@@ -80,7 +80,7 @@ class Join:
                 self._placed[number] += len(rows.select("chromosome", "position").drop_nulls())
                 self.advance(len(rows))
 
-    def _by_place(self, staged: Shelves) -> bool:
+    def _by_place(self, staged: FramesOnDisk) -> bool:
         """Whether positions identify variants: all files have them, and on one build."""
         if any(p < 0.9 * size for p, size in zip(self._placed, self._sizes, strict=True)):
             return False
@@ -169,7 +169,7 @@ class Join:
             status=pl.coalesce(faults),
         )
 
-    def _check_overlap(self, complete: int, joined: Shelves, by_place: bool) -> None:
+    def _check_overlap(self, complete: int, joined: FramesOnDisk, by_place: bool) -> None:
         if 2 * complete >= min(self._sizes):
             return
         commonest = next(iter(joined))["status"].drop_nulls().mode().min()
@@ -182,7 +182,7 @@ class Join:
         self.warnings.append(found)
 
 
-def in_file_order(joined: Shelves) -> Iterator[pl.DataFrame]:
+def in_file_order(joined: FramesOnDisk) -> Iterator[pl.DataFrame]:
     return (rows.sort("row").drop("row") for rows in joined)
 
 

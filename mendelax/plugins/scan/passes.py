@@ -10,7 +10,7 @@ import polars as pl
 
 from mendelax.errors import InputError
 from mendelax.findings import Findings
-from mendelax.io.shelves import Shelves
+from mendelax.io.on_disk import FramesOnDisk
 from mendelax.kernel.engine import Engine
 from mendelax.kernel.progress import progress
 from mendelax.plugins.scan.inputs import Part, ScanInput
@@ -67,7 +67,7 @@ class Passes:
         tasks = self.tasks(weights, model, partial(work.lacks, stage))
         evidence = "log10_bf_av" if self.method.partitions else "log10_bf_all"
         leads, overview = Leads(self.options, self.known, evidence), Overview(evidence, traits)
-        shelves, schema = Shelves(), dict[str, Any]()
+        shelves, schema = FramesOnDisk(), dict[str, Any]()
         unfilled = set(LABELS[1:])
         with progress("scanning", self.source.size) as bar:
             for number, tables in enumerate(work.results(stage, tasks, CHUNKS_IN_MEMORY)):

@@ -11,7 +11,7 @@ import polars as pl
 from polars.io.plugins import register_io_source
 
 from mendelax.findings import Findings
-from mendelax.io.shelves import Shelves
+from mendelax.io.on_disk import FramesOnDisk
 from mendelax.io.tsv import tsv_pieces, write_tsv
 from mendelax.plugins.scan.overview import Overview
 from mendelax.plugins.scan.stephens.partitions import partition_names
@@ -32,7 +32,7 @@ class ScanResult:
     null_correlation: np.ndarray
     sigma: tuple[float, ...]
     weights: np.ndarray | None
-    shelves: Shelves
+    shelves: FramesOnDisk
     schema: dict[str, Any]
     marks: dict[str, pl.Series]
     overview: Overview

@@ -8,7 +8,7 @@ from typing import Any
 import polars as pl
 
 from mendelax.errors import InputError
-from mendelax.io.shelves import in_chunks
+from mendelax.io.on_disk import in_chunks
 from mendelax.plugins.mr.analysis import mr
 from mendelax.plugins.screen.fits import RESULTS, Fits
 from mendelax.plugins.screen.sources import Source

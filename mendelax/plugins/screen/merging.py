@@ -7,7 +7,7 @@ from typing import Any
 
 import polars as pl
 
-from mendelax.io.shelves import Shelves
+from mendelax.io.on_disk import FramesOnDisk
 from mendelax.plugins.screen.fits import RESULTS, SOUND
 from mendelax.plugins.screen.outcomes import PAIRING
 from mendelax.plugins.screen.q_values import q_values
@@ -29,9 +29,9 @@ class Merge:
     store: Store
     chunks: int
     pairs: int
-    later: list[Shelves] = field(default_factory=list)
+    later: list[FramesOnDisk] = field(default_factory=list)
     _schema: dict[str, Any] = field(default_factory=lambda: dict(RESULTS))
-    _q_values: dict[str, Shelves] = field(default_factory=dict)
+    _q_values: dict[str, FramesOnDisk] = field(default_factory=dict)
 
     def passing(self, method: str, fdr: float) -> Iterator[pl.DataFrame]:
         """The pairs that pass by this method, with their instruments and their `chunk`."""
@@ -47,9 +47,9 @@ class Merge:
             yield pairs.filter(SOUND).with_columns(chunk=chunk)
 
     def add(self, done: Iterable[Tables]) -> None:
-        shelves = Shelves()
+        shelves = FramesOnDisk()
         for tables in done:
-            shelves.deal(tables["results"], pl.col("chunk"))
+            shelves.put_by(tables["results"], pl.col("chunk"))
         self.later.append(shelves)
 
     def tables(self, methods: Sequence[str], not_run: str) -> Iterator[pl.DataFrame]:

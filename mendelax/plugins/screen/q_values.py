@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 import numpy as np
 import polars as pl
 
-from mendelax.io.shelves import Shelves, in_chunks
+from mendelax.io.on_disk import FramesOnDisk, in_chunks
 
 MOST_IN_MEMORY = 1 << 20
 # The leading bits of a positive float rise with it. These give 256 steps to each power of two.
@@ -13,7 +13,7 @@ _DROPPED_BITS = 44
 _STEPS = (int(np.float64(1).view(np.int64)) >> _DROPPED_BITS) + 1
 
 
-def q_values(p_values: Callable[[], Iterable[pl.DataFrame]], tests: int) -> Shelves:
+def q_values(p_values: Callable[[], Iterable[pl.DataFrame]], tests: int) -> FramesOnDisk:
     """The rows with `q_value` in place of `p_value`, on the shelf that their `chunk` numbers.
 
     The p-values are dealt into ranges that fit in memory, which are then taken from the top.
@@ -30,15 +30,15 @@ def q_values(p_values: Callable[[], Iterable[pl.DataFrame]], tests: int) -> Shel
     counts = np.zeros(_STEPS, int)
     for rows in given():
         counts += np.bincount(_step(rows), minlength=_STEPS)
-    ranges, dealt, found = np.cumsum(counts) // MOST_IN_MEMORY, Shelves(), Shelves()
+    ranges, dealt, found = np.cumsum(counts) // MOST_IN_MEMORY, FramesOnDisk(), FramesOnDisk()
     for rows in given():
-        dealt.deal(rows, pl.lit(ranges[_step(rows)]))
+        dealt.put_by(rows, pl.lit(ranges[_step(rows)]))
     highest_rank, least = int(counts.sum()), 1.0
     for number in np.unique(ranges[counts > 0])[::-1].tolist():
         rows = dealt[number].sort("p_value", descending=True)
         ranks = highest_rank - np.arange(len(rows))
         q = np.minimum(np.minimum.accumulate(rows["p_value"].to_numpy() * tests / ranks), least)
-        found.deal(rows.drop("p_value").with_columns(q_value=q), pl.col("chunk"))
+        found.put_by(rows.drop("p_value").with_columns(q_value=q), pl.col("chunk"))
         highest_rank, least = highest_rank - len(rows), q[-1]
     return found
 

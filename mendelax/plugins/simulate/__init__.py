@@ -1,1 +1,5 @@
-"""Simulation studies."""
+"""Simulation studies: every chosen method on the same replicates of a design."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -6,12 +6,16 @@ import polars as pl
 
 from mendelax.plugins.simulate.columns import varying_columns
 from mendelax.plugins.simulate.page import RATES, metric_charts
-from mendelax.report.page import Block, Table
+from mendelax.report.page import Block, Section, Table
 from mendelax.report.words import counted
 
 
-def calibration_blocks(table: pl.DataFrame) -> list[Block]:
-    """What data like the user's say of each method."""
+def calibration_section(table: pl.DataFrame) -> Section:
+    """The report's section on a study of data like the user's, from that study's `table`."""
+    return Section("The methods on data like yours", _blocks(table))
+
+
+def _blocks(table: pl.DataFrame) -> list[Block]:
     replicates = table["replicates"][0]
     about = (
         "Your exposure effects and standard errors were kept, and new outcome effects were drawn, "

@@ -100,18 +100,20 @@ class Simulation:
 
     def report_blocks(self) -> list[Any]:
         """What its report is made of."""
+        from mendelax.plugins.simulate.calibration_page import calibration_section
         from mendelax.plugins.simulate.page import study_blocks
         from mendelax.report.page import warning_box
         from mendelax.report.words import counted
 
         study, first = self.study, self.study.cells[0]
         size = f"{counted(len(study.cells), 'cell')} of {counted(study.replicates, 'replicate')}"
+        own = [calibration_section(self.table)] if study.name == "like" else None
         return [
             warning_box(self.notes.warnings),
             summary_of(type(first)),
             f"{size}, with seed {study.engine.seed}. Every method saw the same replicates.",
             *self.notes.remarks,
-            *study_blocks(self.table, first.report_blocks(self.table)),
+            *study_blocks(self.table, own or first.report_blocks(self.table)),
         ]
 
     def __repr__(self) -> str:

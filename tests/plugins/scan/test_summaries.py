@@ -10,7 +10,7 @@ from polars.testing import assert_frame_equal
 from scipy import integrate, special, stats
 
 import mendelax as mx
-from mendelax.io.shelves import in_chunks
+from mendelax.io.on_disk import in_chunks
 from mendelax.plugins.scan.classical import chi_squared_log_p, f_log_p
 from mendelax.plugins.scan.correlation import as_correlation, null_covariance
 from mendelax.plugins.scan.overview import Overview

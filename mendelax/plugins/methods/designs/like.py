@@ -1,6 +1,6 @@
 """Data like the user's own: their exposure effects and standard errors, with new outcomes."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, ClassVar, Literal, Self, get_args
 
@@ -84,12 +84,6 @@ class Like(MRDesign):
         blank = dict.fromkeys(("false_positive_rate", "power"), np.nan)
         rates = blank | {rate: row["rejection"], rate + ERROR: row["rejection" + ERROR]}
         return [row | {"exposure": self.template.names[self._position]} | rates]
-
-    def report_blocks(self, table: Any) -> Sequence[Any]:
-        from mendelax.plugins.simulate.calibration_page import calibration_blocks
-        from mendelax.report.page import Section
-
-        return [Section("The methods on data like yours", calibration_blocks(table))]
 
     @property
     def _position(self) -> int:

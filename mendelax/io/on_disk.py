@@ -1,4 +1,4 @@
-"""Frames kept on disk under numbers, and a stream of frames cut at fixed boundaries."""
+"""Tables too large for memory: frames kept on disk by number, and streams cut into chunks."""
 
 import tempfile
 import threading
@@ -12,8 +12,17 @@ from typing import Literal, Self
 import polars as pl
 
 
-class Shelves:
-    """Holds its frames in one unnamed temporary file, which goes when it or the process does."""
+class FramesOnDisk:
+    """Numbered groups of rows in a temporary file, which has no name and so is never left behind.
+
+    `frames[number]` gives one group's rows, and iterating gives every group in order.
+
+    Args:
+        compress: Spend a little time to take less room.
+
+    Attributes:
+        rows: How many there are in all the groups.
+    """
 
     def __init__(self, compress: bool = False) -> None:
         self._compression: Literal["lz4", "uncompressed"] = "lz4" if compress else "uncompressed"
@@ -26,29 +35,29 @@ class Shelves:
 
     @classmethod
     def of(cls, frames: Iterable[pl.DataFrame]) -> Self:
-        """A shelf for each frame."""
-        shelves = cls()
+        """A group for each frame, numbered from zero."""
+        stored = cls()
         for number, frame in enumerate(frames):
-            shelves.put(number, frame)
-        return shelves
+            stored.put(number, frame)
+        return stored
 
     def put(self, number: int, frame: pl.DataFrame) -> None:
-        """Add rows to a shelf, after any that it holds."""
+        """Add rows to a group, after any that it holds."""
         content = frame.write_ipc_stream(None, compression=self._compression).getbuffer()
         with self._lock:
             self._spans[number].extend((self._file.seek(0, 2), len(content)))
             self._file.write(content)
             self.rows += len(frame)
 
-    def deal(self, frame: pl.DataFrame, number: pl.Expr) -> None:
-        """Put each row on the shelf that the expression gives it."""
-        shelves = frame.with_columns(_shelf=number)["_shelf"]
-        if shelves.n_unique() == 1:
-            self.put(shelves[0], frame)
+    def put_by(self, frame: pl.DataFrame, number: pl.Expr) -> None:
+        """Add each row to the group whose number the expression gives it."""
+        groups = frame.with_columns(_group=number)["_group"]
+        if groups.n_unique() == 1:
+            self.put(groups[0], frame)
             return
-        parts = frame.with_columns(shelves).partition_by("_shelf", as_dict=True, include_key=False)
-        for (shelf,), rows in parts.items():
-            self.put(shelf, rows)
+        parts = frame.with_columns(groups).partition_by("_group", as_dict=True, include_key=False)
+        for (group,), rows in parts.items():
+            self.put(group, rows)
 
     def __contains__(self, number: int) -> bool:
         return number in self._spans
@@ -57,7 +66,7 @@ class Shelves:
         return pl.concat(self.pieces(number), rechunk=True)
 
     def pieces(self, number: int) -> Iterator[pl.DataFrame]:
-        """A shelf's frames as they were put there."""
+        """A group's frames as they were put there."""
         spans = self._spans.get(number, array("q"))
         return map(self._read, spans[::2], spans[1::2])
 
