@@ -131,7 +131,7 @@ def _estimate_faults(estimator: Any, sets: DataSets) -> Iterator[str]:
     def estimates(estimator: Estimator, data: Data) -> jax.Array:
         def one(key: jax.Array) -> jax.Array:
             found = estimator.estimate(estimator.prepare(data), key)
-            return jnp.stack([found.value, found.se])
+            return jnp.stack([found.value] if found.se is None else [found.value, found.se])
 
         return jax.lax.map(one, jax.random.split(jax.random.key(0), 8))
 
@@ -156,7 +156,8 @@ def _batch_faults(fitter: Fitter, sets: DataSets) -> Iterator[str]:
     for name, own in alone.summary.items():
         other = together.summary[name]
         error = np.hypot(own["mcse"][0], other["mcse"][2]) if "mcse" in own else 0
-        allowed = 5 * np.nan_to_num(error) + 1e-3 * own["se"][0]
+        scale = np.where(np.isnan(own["se"][0]), 1e-3 * np.abs(own["estimate"][0]), own["se"][0])
+        allowed = 5 * np.nan_to_num(error) + 1e-3 * scale
         if not (np.abs(own["estimate"][0] - other["estimate"][2]) <= allowed).all():
             yield f"batch: {name} differs between a single fit and a batched one, or is NaN"
 

@@ -41,7 +41,7 @@ class Batch:
     truth: dict[str, np.ndarray]
 
 
-class Fit(Protocol):
+class FitMethod(Protocol):
     """Fits a method to data sets as any command does, retrying those that fail their checks."""
 
     @property
@@ -109,7 +109,7 @@ class Design(eqx.Module):
         """Which of them run when the user names none."""
         return list(accepted)
 
-    def assess(self, name: str, method: Any, batch: Batch, fit: Fit) -> Scores:
+    def assess(self, name: str, method: Any, batch: Batch, fit: FitMethod) -> Scores:
         """Fit one method to some replicates, and keep a few numbers about each.
 
         By default, those are the estimates of the parameters that `truth` names.

@@ -18,7 +18,9 @@ class Estimate(eqx.Module):
     """An estimator's answer for one data set.
 
     Attributes:
-        value, se: The estimate and its standard error; scalars, or vectors of one length.
+        value: The estimate: a scalar, or a vector.
+        se: Its standard error, shaped like `value`. Leave it out for a quantity that has none,
+            such as a probability. The interval and p-value are then missing too.
         df: Degrees of freedom of the Student t behind the interval and p-value.
         statistics: Further results by name: scalars, or shaped like `value`.
         per_row: Results with a value per row.
@@ -27,7 +29,7 @@ class Estimate(eqx.Module):
     """
 
     value: Array
-    se: Array
+    se: Array | None = None
     df: Any = float("inf")
     statistics: dict[str, Array] = eqx.field(default_factory=dict)
     per_row: dict[str, Array] = eqx.field(default_factory=dict)
@@ -40,11 +42,11 @@ class Estimator(Method):
 
     Attributes:
         parameter: The name of what it estimates.
-        snug: Pad its sets less, for an estimator whose rows cost more than compiling it again.
+        tight_padding: Pad its sets less, if padded rows cost more than compiling it again.
     """
 
     parameter: ClassVar[str] = "theta"
-    snug: ClassVar[bool] = False
+    tight_padding: ClassVar[bool] = False
 
     @abstractmethod
     def estimate(self, data: Data, key: Array) -> Estimate:
@@ -68,8 +70,14 @@ class EstimatorTask(Task):
     def __call__(self, data: Data, key: Array) -> Output:
         found = self.method.estimate(self.method.prepare(data), key)
         value = jnp.asarray(found.value)
-        summary = {"estimate": value, "se": found.se, "df": jnp.full_like(value, found.df)}
-        usable = jnp.isfinite(value) & jnp.isfinite(found.se) & (found.se > 0)
+        se = jnp.full_like(value, jnp.nan, float) if found.se is None else found.se
+        summary = {"estimate": value, "se": se, "df": jnp.full_like(value, found.df, float)}
+        usable, unusable = jnp.isfinite(value), "[no-estimate] no finite estimate"
+        if found.se is not None:
+            usable, unusable = (
+                usable & jnp.isfinite(se) & (se > 0),
+                f"{unusable} and standard error",
+            )
         explained = jnp.any(jnp.array([False, *found.problems.values()]))
         return Output(
             summary={self.method.parameter: summary},
@@ -78,8 +86,7 @@ class EstimatorTask(Task):
             per_row=found.per_row if self.detail else {},
             detail=found.curves if self.detail else {},
             problems={},
-            cautions=found.problems
-            | {"no finite estimate and standard error": ~usable.all() & ~explained},
+            cautions=found.problems | {unusable: ~usable.all() & ~explained},
         )
 
     @property
@@ -88,7 +95,7 @@ class EstimatorTask(Task):
 
     @property
     def buckets(self) -> Buckets:
-        return Buckets(smallest=32, growth=2, snug=self.method.snug)
+        return Buckets(smallest=32, growth=2, tight_padding=self.method.tight_padding)
 
     def footprint(self, rows: int) -> int:
         return self.method.footprint(rows)

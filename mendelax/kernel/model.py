@@ -1,17 +1,44 @@
 """Bayesian models: declared parameters and a likelihood."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
 
+import equinox as eqx
 from jax import Array
 
-from mendelax.kernel.blocks import Block
 from mendelax.kernel.data import Data, Row
 from mendelax.kernel.method import Method
 
-if TYPE_CHECKING:
-    from mendelax.kernel.sampler import Sampler
+
+@dataclass(frozen=True)
+class ExactBlock:
+    """Parameters drawn from their exact conditional distribution.
+
+    Attributes:
+        draw: `(key, parameters, data)` to the new values, by name.
+    """
+
+    names: Sequence[str]
+    draw: Callable[[Array, dict[str, Array], Data], dict[str, Array]]
+
+
+@dataclass(frozen=True)
+class KernelBlock:
+    """Parameters moved by one step of a BlackJAX algorithm.
+
+    Attributes:
+        algorithm: Builds it from the conditional log density of these parameters, which takes
+            them unconstrained, as one vector.
+    """
+
+    names: Sequence[str]
+    algorithm: Callable[[Callable[[Array], Array]], Any]
+
+
+GibbsBlock = ExactBlock | KernelBlock
+
 
 Parameters = dict[str, Array]
 
@@ -71,7 +98,7 @@ class Model(Method):
         """Starting values. Without them, samplers start from draws of the prior."""
         return None
 
-    def blocks(self) -> Sequence[Block]:
+    def blocks(self) -> Sequence[GibbsBlock]:
         """Gibbs blocks, run in order. Parameters in no block are slice sampled."""
         return ()
 
@@ -98,8 +125,8 @@ class Model(Method):
         """By message, whether a correctly sampled posterior still needs a word in its status."""
         return {}
 
-    def preferred_sampler(self) -> "Sampler | str | None":
-        """What `auto` tries first: a sampler, or its name."""
+    def preferred_sampler(self) -> eqx.Module | str | None:
+        """What `auto` tries first: a `Sampler`, or its name."""
         return None
 
     def for_calibration(self) -> "Model":

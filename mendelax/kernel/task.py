@@ -37,12 +37,12 @@ class Buckets(NamedTuple):
     """The sizes that data sets are padded to: `smallest` times a power of `growth`.
 
     Attributes:
-        snug: Shrink each bucket towards its largest set, at the price of fewer cache hits.
+        tight_padding: Shrink each bucket towards its largest set, and so compile more often.
     """
 
     smallest: int
     growth: int
-    snug: bool = False
+    tight_padding: bool = False
 
 
 class Task(eqx.Module):

@@ -16,14 +16,13 @@ import numpy as np
 from jax import Array, lax
 from tqdm import tqdm
 
-from mendelax.kernel.blocks import ExactBlock
 from mendelax.kernel.data import Data, DataSets, identities_of
 from mendelax.kernel.engine import Engine
-from mendelax.kernel.model import Model, Parameters
+from mendelax.kernel.model import ExactBlock, Model, Parameters
 from mendelax.kernel.progress import progress
 from mendelax.kernel.settings import require
 from mendelax.kernel.task import Buckets, Output, Task
-from mendelax.samplers.verdicts import failed_checks
+from mendelax.samplers.convergence import failed_checks
 
 _DRAWS_PER_CALL = 250
 # Above this, the draws so far are taken to be warm-up.

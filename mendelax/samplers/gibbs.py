@@ -11,8 +11,8 @@ import numpy as np
 from jax import Array, lax
 
 from mendelax.errors import InputError
-from mendelax.kernel.blocks import ExactBlock, KernelBlock
 from mendelax.kernel.density import Density
+from mendelax.kernel.model import ExactBlock, KernelBlock
 from mendelax.kernel.sampler import Draws, Sampler
 from mendelax.samplers.chains import (
     SEGMENT,

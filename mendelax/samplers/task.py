@@ -16,8 +16,8 @@ from mendelax.kernel.model import Model, Parameters, defines
 from mendelax.kernel.programs import TwoPartTask
 from mendelax.kernel.sampler import Draws, Sampler
 from mendelax.kernel.task import Buckets, Output
-from mendelax.samplers.summaries import describe, mixing, p_value
-from mendelax.samplers.verdicts import failed_checks, judge, to_judge
+from mendelax.samplers.convergence import failed_checks, judge, to_judge
+from mendelax.samplers.weights import describe, mixing, p_value
 
 
 class PosteriorTask(TwoPartTask):
@@ -78,7 +78,7 @@ class PosteriorTask(TwoPartTask):
     def buckets(self) -> Buckets:
         if self.sampler.skips_padding and defines(self.method, "log_likelihood"):
             return Buckets(smallest=128, growth=4)
-        return Buckets(smallest=16, growth=2, snug=True)
+        return Buckets(smallest=16, growth=2, tight_padding=True)
 
     def footprint(self, rows: int) -> int:
         return self.sampler.footprint(rows)

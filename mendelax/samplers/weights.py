@@ -1,10 +1,14 @@
-"""Importance weights, and the checks that every weighted sample must pass."""
+"""Weighted draws: their summaries, and the checks that importance weights must pass."""
 
 import math
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
+from scipy.special import stdtr, stdtrit
+
+from mendelax.kernel.sampler import Draws
 
 MOST_PARETO_K = 0.7
 UNDEFINED_DENSITY = "the density is NaN near the posterior"
@@ -47,3 +51,56 @@ def weigh(log_ratios: Array) -> tuple[Array, dict[str, Array], dict[str, Array]]
         UNDEFINED_DENSITY: jnp.isnan(log_ratios).mean() > MOST_UNDEFINED_SHARE,
     }
     return weights, statistics, problems
+
+
+# Tails thinner than this hold too few draws to count, so p-values are extrapolated beyond it.
+_RESOLVED_TAIL = 0.01
+_LEVELS = {
+    "far_lower": _RESOLVED_TAIL,
+    "lower": 0.025,
+    "median": 0.5,
+    "upper": 0.975,
+    "far_upper": 1 - _RESOLVED_TAIL,
+}
+
+
+def describe(values: Array, weights: Array) -> dict[str, Array]:
+    """The mean, SD, quantiles and smaller tail at zero of each column of (draw, column)."""
+    mean = weights @ values
+    levels = jnp.array(list(_LEVELS.values()))
+    quantiles = jax.vmap(_quantiles, in_axes=(1, None, None), out_axes=1)(values, weights, levels)
+    return {
+        "mean": mean,
+        "se": jnp.sqrt(weights @ (values - mean) ** 2),
+        "tail": jnp.minimum(weights @ (values <= 0), weights @ (values >= 0)),
+        **dict(zip(_LEVELS, quantiles, strict=True)),
+    }
+
+
+def mixing(values: Array, draws: Draws) -> dict[str, Array]:
+    """The effective sample size of each column, for draws that are not chains."""
+    centred = values - draws.weights @ values
+    errors = draws.weights[:, None] * centred
+    if draws.families is not None:
+        # Relatives err together (Chan and Lai, 2013), which also counts error in modes' weights.
+        errors = jax.ops.segment_sum(errors, draws.families, len(values))
+    return {"ess": jnp.minimum(draws.weights @ centred**2 / (errors**2).sum(axis=0), len(values))}
+
+
+def p_value(summary: dict[str, np.ndarray]) -> np.ndarray:
+    """Twice the smaller tail at zero.
+
+    Past the last resolved quantile, the tail is taken to be a Student t's through the median and
+    that quantile on the side nearer zero. A normal tail would be too thin with few rows.
+    """
+    median, df = summary["median"], summary["df"]
+    edge = np.where(median > 0, summary["far_lower"], summary["far_upper"])
+    extrapolated = stdtr(df, stdtrit(df, _RESOLVED_TAIL) * median / (median - edge))
+    beyond = np.where(edge * median > 0, np.nan_to_num(extrapolated), 0)
+    return np.minimum(2 * np.maximum(summary["tail"], beyond), 1)
+
+
+def _quantiles(values: Array, weights: Array, levels: Array) -> Array:
+    ordered, weights = jax.lax.sort((values, weights), num_keys=1, is_stable=False)
+    below = (jnp.cumsum(weights) < levels[:, None]).sum(axis=1)
+    return jnp.where(jnp.isfinite(weights.sum()), ordered.at[below].get(mode="clip"), jnp.nan)

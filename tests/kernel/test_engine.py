@@ -147,3 +147,19 @@ def test_blas_is_limited_and_restored_whichever_threads_begin_and_end():
             assert threads() == {1}
             end(serial_blas.__exit__)
             assert threads() == before
+
+
+class ShareAboveZero(mx.Estimator):
+    columns = ("y",)
+
+    def estimate(self, data, key):
+        positive = data["y"] > 0
+        return mx.Estimate(data.sum(positive) / data.sum(data["y"] != 0))
+
+
+def test_an_estimate_needs_no_standard_error():
+    results = Engine().run([EstimatorTask(ShareAboveZero())], batch([[1.0, -2, 3, 4], [0.0, 0]]))
+    found = results.summary["theta"]
+    assert found["estimate"][0] == 0.75
+    assert np.isnan([found[name][0] for name in ("se", "lower", "upper", "p_value")]).all()
+    assert list(results.status) == ["ok", "no finite estimate"]

@@ -67,8 +67,6 @@ class Coloc(Estimator):
         causal = jnp.exp(x + y - sum_both)
         return Estimate(
             chances[4],
-            # The posterior SD of whether H4 holds, kept above the zero that means a failed fit.
-            jnp.sqrt(chances[4] * (1 - chances[4]) + 1e-300),
             statistics={f"h{k}": chances[k] for k in range(5)}
             | {"top_row": causal.argmax(), "top_probability": causal.max()}
             | {"p1": p1, "p2": p2, "p12": p12},

@@ -10,7 +10,7 @@ from jax import Array
 
 from mendelax.findings import OK
 from mendelax.kernel.data import DataSets
-from mendelax.kernel.design import Batch, Design, Fit, Replicate
+from mendelax.kernel.design import Batch, Design, FitMethod, Replicate
 from mendelax.kernel.method import Method
 from mendelax.kernel.metrics import Scores, average
 from mendelax.kernel.settings import require
@@ -96,7 +96,7 @@ class DirectionDesign(Design):
     def methods(self, registered: Mapping[str, Any], columns: Collection[str]) -> dict[str, Any]:
         return {"direction": DefaultAnalysis}
 
-    def assess(self, name: str, method: Any, batch: Batch, fit: Fit) -> Scores:
+    def assess(self, name: str, method: Any, batch: Batch, fit: FitMethod) -> Scores:
         results = fit(SPIV(criteria=False), DEFAULT.batch(batch.sets), ("w", "confounding", "u"))
         each = [Comparison(DEFAULT, results, cohort) for cohort in range(len(batch.sets))]
         verdicts = np.array([_verdict(one, batch.sets, lane) for lane, one in enumerate(each)])

@@ -20,7 +20,7 @@ LEAST_HERITABILITY_Z = 4
 
 class _Regression(Estimator):
     rows_are: ClassVar[str] = "variants"
-    snug: ClassVar[bool] = True
+    tight_padding: ClassVar[bool] = True
 
     two_step: float | None = None
     fix_intercepts: bool = False

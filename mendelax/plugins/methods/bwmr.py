@@ -8,12 +8,12 @@ from jax import Array
 from jax.scipy.special import digamma
 
 from mendelax.genetics.effects import Effects
-from mendelax.genetics.iteration import NOT_CONVERGED, iterate
 from mendelax.genetics.mr import MR_COLUMNS, MRMethod
 from mendelax.genetics.regression import COLLINEAR
 from mendelax.kernel.data import Data, DataSets
 from mendelax.kernel.estimator import Estimate, Estimator
 from mendelax.kernel.hooks import hookimpl
+from mendelax.kernel.numerics import NOT_CONVERGED, iterate
 
 NOT_STANDARDISED = "BWMR assumes standardised effects, and these standard errors are not"
 

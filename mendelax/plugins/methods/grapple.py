@@ -7,11 +7,11 @@ from jax import Array
 
 from mendelax.genetics.effects import Effects
 from mendelax.genetics.mr import MR_COLUMNS, MRMethod
-from mendelax.genetics.profile import Dispersion, ProfileFit, expectation, fit_profile
 from mendelax.genetics.regression import cross_products
 from mendelax.kernel.data import Data, DataSets
 from mendelax.kernel.estimator import Estimate, Estimator
 from mendelax.kernel.hooks import hookimpl
+from mendelax.plugins.methods.profile import Dispersion, ProfileFit, expectation, fit_profile
 
 _TUKEY_REACH = 4.685
 

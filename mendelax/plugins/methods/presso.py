@@ -16,10 +16,10 @@ from mendelax.genetics.regression import (
     normal_p,
     residual_sd,
 )
-from mendelax.genetics.resampling import bootstrap, check_resamples
 from mendelax.kernel.data import Data, DataSets
 from mendelax.kernel.estimator import Estimate, Estimator
 from mendelax.kernel.hooks import hookimpl
+from mendelax.kernel.numerics import bootstrap, check_resamples
 from mendelax.kernel.settings import require
 
 NONE_LEFT = "too few variants are left without the outliers"

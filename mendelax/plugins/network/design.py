@@ -10,7 +10,7 @@ from jax import Array
 
 from mendelax.findings import OK
 from mendelax.kernel.data import DataSets
-from mendelax.kernel.design import Batch, Design, Fit, Replicate
+from mendelax.kernel.design import Batch, Design, FitMethod, Replicate
 from mendelax.kernel.engine import Engine
 from mendelax.kernel.metrics import Scores, average
 from mendelax.kernel.settings import configure, require
@@ -95,7 +95,7 @@ class GraphRecovery(Design):
     def usual_methods(self, accepted: Mapping[str, Any]) -> Sequence[str]:
         return ["network", "network-point-mass"]
 
-    def assess(self, name: str, method: Any, batch: Batch, fit: Fit) -> Scores:
+    def assess(self, name: str, method: Any, batch: Batch, fit: FitMethod) -> Scores:
         model, lanes = method.specialise(batch.sets), range(len(batch.sets))
         gibbs = configure(ExtendedGibbs.name, _SAMPLER, fit.settings)
         groups = ([batch.sets.only(n) for n in lanes[at : at + _GROUP]] for at in lanes[::_GROUP])

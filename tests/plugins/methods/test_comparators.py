@@ -34,11 +34,11 @@ def test_it_recovers_the_effect_from_valid_instruments(name, effects):
 )
 def test_padding_changes_nothing(name, effects):
     data = simulated(29, effects, outliers=2)
-    snug, wide = fit(METHODS[name], data, EstimatorTask), fit(METHODS[name], data)
-    assert snug.status == wide.status == "ok"
-    for key in vars(snug).keys() - {"status", "rows", "curves"}:
-        np.testing.assert_allclose(getattr(snug, key), getattr(wide, key), 1e-6, err_msg=key)
-    for key, values in snug.rows.items():
+    bare, wide = fit(METHODS[name], data, EstimatorTask), fit(METHODS[name], data)
+    assert bare.status == wide.status == "ok"
+    for key in vars(bare).keys() - {"status", "rows", "curves"}:
+        np.testing.assert_allclose(getattr(bare, key), getattr(wide, key), 1e-6, err_msg=key)
+    for key, values in bare.rows.items():
         np.testing.assert_allclose(values, wide.rows[key], 1e-6, err_msg=key)
 
 

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from mendelax.kernel.sampler import Draws
-from mendelax.samplers.summaries import mixing
+from mendelax.samplers.weights import mixing
 
 _FEWEST_RUNS = 2
 _MOST_RUNS = 32

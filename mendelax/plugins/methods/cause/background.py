@@ -6,10 +6,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from mendelax.genetics.iteration import NOT_CONVERGED, iterate
 from mendelax.genetics.mr import MR_COLUMNS
 from mendelax.kernel.data import Data
 from mendelax.kernel.estimator import Estimate, Estimator
+from mendelax.kernel.numerics import NOT_CONVERGED, iterate
 from mendelax.plugins.methods.cause.density import TINY, bivariate
 
 # The prior counts as this many variants with no effect on either trait.

@@ -11,7 +11,7 @@ from jax.scipy.special import ndtr
 from mendelax.kernel.data import Data, Row
 from mendelax.kernel.model import Parameters
 from mendelax.plugins.methods.cause.density import at_slope, likelihood
-from mendelax.samplers.summaries import describe
+from mendelax.samplers.weights import describe
 
 _SLOPES, _SHARES = 1024, 96
 _PRIOR_SDS_COVERED = 5

@@ -12,7 +12,7 @@ from scipy.special import ndtri
 from mendelax.genetics.mr import MR_COLUMNS, MRMethod
 from mendelax.kernel import priors
 from mendelax.kernel.data import Data, DataSets, Row
-from mendelax.kernel.design import Fit
+from mendelax.kernel.design import FitMethod
 from mendelax.kernel.model import Model, Parameters, Starts
 from mendelax.kernel.settings import require
 from mendelax.plugins.methods.cause.comparison import compare
@@ -59,7 +59,7 @@ class Cause(Model):
         )
         require(1 <= self.q_beta <= 1000, "cause.q_beta must be from 1 to 1000.")
 
-    def condense(self, background: DataSets, candidates: DataSets, fit: Fit) -> DataSets:
+    def condense(self, background: DataSets, candidates: DataSets, fit: FitMethod) -> DataSets:
         """The independent `candidates` that pass the threshold, with the first stage's results."""
         z = np.abs(candidates.columns["bx"] / candidates.columns["sx"])
         chosen = candidates.keep(z > -ndtri(self.p_threshold / 2))

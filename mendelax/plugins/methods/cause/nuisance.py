@@ -7,14 +7,14 @@ import numpy as np
 
 from mendelax.findings import OK
 from mendelax.kernel.data import DataSets
-from mendelax.kernel.design import Fit
+from mendelax.kernel.design import FitMethod
 from mendelax.plugins.methods.cause.background import Background
 
 _LEAST_WEIGHT = 5e-8
 _MOST_TRIED = 48
 
 
-def nuisance(sets: DataSets, fit: Fit) -> dict[str, np.ndarray]:
+def nuisance(sets: DataSets, fit: FitMethod) -> dict[str, np.ndarray]:
     """For each set: the components' `sd_x`, `sd_y` and `weight`, `rho`, and whether `settled`."""
     (x, x_settled), (y, y_settled) = (candidates(sets, side, fit) for side in "xy")
     pairs = [np.stack(np.meshgrid(*own), axis=-1).reshape(-1, 2) for own in zip(x, y, strict=True)]
@@ -24,7 +24,7 @@ def nuisance(sets: DataSets, fit: Fit) -> dict[str, np.ndarray]:
     return found | {"settled": settled & x_settled & y_settled}
 
 
-def candidates(sets: DataSets, side: str, fit: Fit) -> tuple[list[np.ndarray], np.ndarray]:
+def candidates(sets: DataSets, side: str, fit: FitMethod) -> tuple[list[np.ndarray], np.ndarray]:
     """The SDs that one trait's effects need, with two larger, and whether that fit converged."""
     effects, errors = sets.columns[f"b{side}"], sets.columns[f"s{side}"]
     tried = [_ladder(effects[rows], errors[rows]) for rows in map(sets.rows, range(len(sets)))]
@@ -49,7 +49,7 @@ def _ladder(effects: np.ndarray, errors: np.ndarray) -> np.ndarray:
 
 
 def _weigh(
-    sets: DataSets, grids: Sequence[np.ndarray], correlated: bool, fit: Fit
+    sets: DataSets, grids: Sequence[np.ndarray], correlated: bool, fit: FitMethod
 ) -> tuple[list[np.ndarray], np.ndarray, np.ndarray]:
     """Each set's components that have weight, as rows of both SDs and the weight."""
     padded = _padded(grids, 16)

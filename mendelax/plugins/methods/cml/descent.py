@@ -7,8 +7,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from mendelax.genetics.effects import Effects
-from mendelax.genetics.iteration import iterate
 from mendelax.genetics.regression import combine, cross_products, invert, least_squares
+from mendelax.kernel.numerics import iterate
 
 # In standard errors.
 _TOLERANCE = 1e-5
@@ -18,7 +18,7 @@ _ROW_BITS = 16
 _ABOVE_ALL = 0x7FF0 << 48
 
 
-class Fit(NamedTuple):
+class Solution(NamedTuple):
     """Where the descent stopped.
 
     Attributes:
@@ -32,7 +32,7 @@ class Fit(NamedTuple):
     invalid: Array
 
 
-def descend(effects: Effects, n_invalid: Array, strong: Array) -> Fit:
+def descend(effects: Effects, n_invalid: Array, strong: Array) -> Solution:
     """In turn choose the invalid variants, the true exposure effects, and theta.
 
     This crawls once theta times sx exceeds sy, so a slow fit is finished by direct steps on the
@@ -63,7 +63,7 @@ def descend(effects: Effects, n_invalid: Array, strong: Array) -> Fit:
     (theta, _, invalid, _, _), converged = iterate(improve, start, _TOLERANCE, most_rounds)
     valid = effects.only(~invalid)
     deviance = deviances(valid, theta).sum()
-    return Fit(theta, _standard_errors(valid, theta), deviance, converged, invalid)
+    return Solution(theta, _standard_errors(valid, theta), deviance, converged, invalid)
 
 
 def are_strong(effects: Effects) -> Array:

@@ -10,9 +10,9 @@ from jax import Array
 from mendelax.genetics.effects import Effects, mean_sample_size
 from mendelax.genetics.mr import MR_COLUMNS, MRMethod
 from mendelax.genetics.regression import COLLINEAR
-from mendelax.genetics.resampling import check_resamples, normal_noise
 from mendelax.kernel.data import Data, DataSets
 from mendelax.kernel.estimator import Estimate, Estimator
+from mendelax.kernel.numerics import check_resamples, normal_noise
 from mendelax.kernel.settings import require
 from mendelax.plugins.methods.cml.descent import are_strong, deviances
 from mendelax.plugins.methods.cml.path import Choice, Path, choose, trace_paths

@@ -4,8 +4,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from mendelax.genetics.iteration import iterate
 from mendelax.kernel.data import Data
+from mendelax.kernel.numerics import iterate
 
 _LEAST_EIGENVALUE = 1e-6
 

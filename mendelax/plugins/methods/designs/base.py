@@ -9,7 +9,7 @@ import numpy as np
 from mendelax.genetics.instruments import PER_EXPOSURE
 from mendelax.genetics.mr import MR_COLUMNS
 from mendelax.kernel.data import DataSets
-from mendelax.kernel.design import Batch, Design, Fit
+from mendelax.kernel.design import Batch, Design, FitMethod
 from mendelax.kernel.metrics import INTERVAL, Scores, accuracy
 from mendelax.kernel.results import Results
 from mendelax.kernel.settings import configure, require
@@ -67,7 +67,7 @@ class MRDesign(Design):
         constants = {key: each for key, each in sets.constants.items() if key not in hidden}
         return replace(sets, columns=columns, constants=constants)
 
-    def assess(self, name: str, method: Any, batch: Batch, fit: Fit) -> Scores:
+    def assess(self, name: str, method: Any, batch: Batch, fit: FitMethod) -> Scores:
         sets = self.data_for(name, method, batch.sets)
         results = fit(method, sets, (method.mr.effect,))
         return self.scores(method, results, replace(batch, sets=sets))

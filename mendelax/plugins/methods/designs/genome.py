@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 
 from mendelax.kernel.data import DataSets
-from mendelax.kernel.design import Batch, Fit
+from mendelax.kernel.design import Batch, FitMethod
 from mendelax.kernel.metrics import Scores, average
 from mendelax.plugins.ldsc.regression import Scored, error_correlation, three_lines
 from mendelax.plugins.methods.designs.base import MRDesign
@@ -33,7 +33,7 @@ class WithGenome(MRDesign):
         whole = {name: each for name, each in registered.items() if hasattr(each, "condense")}
         return super().methods(registered, columns) | whole
 
-    def assess(self, name: str, method: Any, batch: Batch, fit: Fit) -> Scores:
+    def assess(self, name: str, method: Any, batch: Batch, fit: FitMethod) -> Scores:
         if not method.mr.genome_wide:
             return super().assess(name, method, batch, fit)
         parts, drawn = [], self.drawn(batch)

@@ -6,13 +6,11 @@ import jax.numpy as jnp
 from jax import Array
 
 from mendelax.genetics.effects import TOO_FEW_RATIOS, Effects
-from mendelax.genetics.iteration import NOT_CONVERGED
 from mendelax.genetics.mr import MR_COLUMNS, MRMethod
-from mendelax.genetics.quantiles import weighted_median
 from mendelax.genetics.regression import COLLINEAR
-from mendelax.genetics.resampling import bootstrap, check_resamples
 from mendelax.kernel.data import Data, DataSets
 from mendelax.kernel.estimator import Estimate, Estimator
+from mendelax.kernel.numerics import NOT_CONVERGED, bootstrap, check_resamples, weighted_median
 from mendelax.plugins.methods.median.simplex import least_absolute_deviations
 
 

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from mendelax.genetics.effects import Effects
-from mendelax.genetics.quantiles import crossing
+from mendelax.kernel.numerics import crossing
 
 _MOST_STEPS_PER_EXPOSURE = 100
 # In standard errors. Moving each outcome effect by this little keeps the walk from circling

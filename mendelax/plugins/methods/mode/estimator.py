@@ -8,10 +8,9 @@ from jax import Array
 
 from mendelax.genetics.effects import TOO_FEW_RATIOS, Effects
 from mendelax.genetics.mr import MR_COLUMNS, MRMethod
-from mendelax.genetics.quantiles import sums, weighted_median
-from mendelax.genetics.resampling import bootstrap, check_resamples
 from mendelax.kernel.data import Data, DataSets
 from mendelax.kernel.estimator import Estimate, Estimator
+from mendelax.kernel.numerics import bootstrap, check_resamples, sums, weighted_median
 from mendelax.kernel.settings import require
 from mendelax.plugins.methods.mode.peak import highest_peak
 

@@ -9,9 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from mendelax.kernel.blocks import ExactBlock
 from mendelax.kernel.data import Data, DataSets
-from mendelax.kernel.model import Model, Parameters, Starts
+from mendelax.kernel.model import ExactBlock, Model, Parameters, Starts
 from mendelax.kernel.settings import require
 from mendelax.plugins.network.rgm import coefficients, covariances
 from mendelax.plugins.network.rgm.algebra import eliminate

@@ -4,8 +4,7 @@ import pytest
 from scipy import stats
 
 from mendelax.kernel.sampler import Draws
-from mendelax.samplers.summaries import describe, mixing, p_value
-from mendelax.samplers.weights import pareto_k
+from mendelax.samplers.weights import describe, mixing, p_value, pareto_k
 
 GRID = (np.arange(4000) + 0.5) / 4000
 

@@ -12,8 +12,8 @@ import numpy as np
 from jax import Array
 
 from mendelax.genetics.effects import Effects
-from mendelax.genetics.iteration import NOT_CONVERGED, iterate
 from mendelax.genetics.regression import COLLINEAR, least_squares
+from mendelax.kernel.numerics import NOT_CONVERGED, iterate
 
 _MOST_ROUNDS = 3000
 _UNDAMPED_ROUNDS = 100

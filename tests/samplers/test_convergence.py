@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.signal import lfilter
 
-from mendelax.samplers.verdicts import failed_checks, judge
+from mendelax.samplers.convergence import failed_checks, judge
 
 NOISE = np.random.default_rng(0).normal(size=(4, 1000))
 

@@ -1,0 +1,130 @@
+"""Traced building blocks of estimators: iteration, weighted quantiles and the bootstrap."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from mendelax.errors import InputError
+
+NOT_CONVERGED = "did not converge"
+
+State = TypeVar("State")
+
+
+def iterate(
+    improve: Callable[[State], tuple[State, Array]],
+    start: State,
+    tolerance: float,
+    most_rounds: Array | int,
+) -> tuple[State, Array]:
+    """Apply `improve`, which also says how far it moved, until that is within `tolerance`.
+
+    Returns:
+        The last state, and whether it converged. A NaN ends the iteration, unconverged.
+    """
+
+    def unsettled(carry: tuple[State, Array, Array]) -> Array:
+        _, moved, rounds = carry
+        return (moved > tolerance) & (rounds < most_rounds)
+
+    def advance(carry: tuple[State, Array, Array]) -> tuple[State, Array, Array]:
+        state, _, rounds = carry
+        return *improve(state), rounds + 1
+
+    end, moved, _ = jax.lax.while_loop(
+        unsettled, advance, (start, jnp.array(jnp.inf), jnp.array(0))
+    )
+    return end, moved <= tolerance
+
+
+_SIGN_BIT = np.uint64(1 << 63)
+
+
+def crossing(values: Array, weights: Array, level: Array | float) -> Array:
+    """The smallest of the float64 `values` at which their cumulative weight reaches `level`."""
+    bits = jax.lax.bitcast_convert_type(values, jnp.uint64)
+    # Integers in the order of the floats, so that the answer can be built bit by bit.
+    keys = jnp.where(bits >= _SIGN_BIT, ~bits, bits | _SIGN_BIT)
+
+    def decide_bit(place: Array, known: Array) -> Array:
+        trial = known | (_SIGN_BIT >> place.astype(jnp.uint64))
+        return jnp.where(jnp.where(keys < trial, weights, 0).sum() < level, trial, known)
+
+    key = jax.lax.fori_loop(0, 64, decide_bit, jnp.uint64(0))
+    bits = jnp.where(key >= _SIGN_BIT, key ^ _SIGN_BIT, ~key)
+    return jax.lax.bitcast_convert_type(bits, jnp.float64)
+
+
+def weighted_median(values: Array, weights: Array) -> Array:
+    """Place each value at the middle of its weight, and interpolate at one half.
+
+    The weights sum to one; equal weights give the ordinary median. Tied values share their
+    weights equally, so that their order cannot matter.
+    """
+    centre = crossing(values, weights, 0.5)
+    offsets, used = values - centre, weights > 0
+    tied = used & (offsets == 0)
+    below, held, ties = sums(jnp.where(offsets < 0, weights, 0), tied * weights, tied * 1.0)
+    excess = 0.5 - below - held / 2
+    onward = jnp.where(excess < 0, -offsets, offsets)
+    distances = jnp.where(used & (onward > 0), onward, jnp.inf)
+    gap = distances.min()
+    next_held, next_ties = sums((distances == gap) * weights, (distances == gap) * 1.0)
+    own, neighbour = held / ties, next_held / next_ties
+    fraction = (2 * jnp.abs(excess) - held + own) / (own + neighbour)
+    return centre + jnp.where(
+        (fraction > 0) & (gap < jnp.inf), jnp.sign(excess) * fraction * gap, 0
+    )
+
+
+def sums(*terms: Array) -> tuple[Array, ...]:
+    """Sum float64 vectors in one pass, which compiles as one kernel and not two for each."""
+    zeros = (np.float64(0),) * len(terms)
+    return jax.lax.reduce(terms, zeros, lambda a, b: tuple(map(jnp.add, a, b)), (0,))
+
+
+BLOCK = 64
+_FEWEST_RESAMPLES = 50
+
+
+def check_resamples(setting: str, count: int, most: int = 100_000) -> None:
+    if not _FEWEST_RESAMPLES <= count <= most:
+        raise InputError(f"{setting} is {count}; give from {_FEWEST_RESAMPLES} to {most:,}.")
+
+
+def normal_noise(key: Array, shape: tuple[int, ...]) -> Array:
+    """Draws that do not depend on the length of the first axis, so padding cannot change them."""
+    return jax.random.normal(key, shape, jnp.float32).astype(jnp.float64)
+
+
+def bootstrap(
+    statistic: Callable[[Array, Array], Any], key: Array, shape: tuple[int, ...], resamples: int
+) -> tuple[Any, Any]:
+    """Evaluate `statistic(noise, lane)` with no noise, and on each resample.
+
+    Both come from one call site, which halves the time to compile.
+
+    Args:
+        statistic: Takes standard normal draws of `shape`, variants first, and its place in the
+            block as a fraction of one.
+
+    Returns:
+        The results of a whole block without noise, and those of the resamples.
+    """
+
+    # Drawing for the next block makes XLA store the draws. It would otherwise repeat them inside
+    # every kernel that reads them, at several times the cost.
+    def block(noise: Array, key: Array) -> tuple[Array, Any]:
+        found = jax.vmap(statistic, in_axes=(-1, 0))(noise, jnp.arange(BLOCK) / BLOCK)
+        return normal_noise(key, noise.shape), found
+
+    keys = jax.random.split(key, 1 + -(-resamples // BLOCK))
+    _, found = jax.lax.scan(block, jnp.zeros((*shape, BLOCK)), keys)
+    return (
+        jax.tree.map(lambda each: each[0], found),
+        jax.tree.map(lambda each: each[1:].reshape(-1, *each.shape[2:])[:resamples], found),
+    )
