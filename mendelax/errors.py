@@ -44,6 +44,29 @@ def is_out_of_memory(error: BaseException) -> bool:
     return isinstance(error, MemoryError) or (by_xla and said is not None)
 
 
+def as_stop(error: Exception, what: str) -> InputError:
+    """Turn the failure of one part of a batch into the reason why that part has no result.
+
+    Args:
+        error: What was raised, perhaps by a plugin.
+        what: The step that raised it, as the subject of a sentence.
+
+    Raises:
+        Exception: The error itself if the machine is at fault, as with a full disk. The run must
+            then end, so that it can resume.
+    """
+    if isinstance(error, InputError):
+        return error
+    if isinstance(error, PermissionError):
+        return InputError(str(error), "unreadable-file")
+    if isinstance(error, OSError) or is_out_of_memory(error):
+        raise error
+    # JAX adds the traceback of a failed callback to its message, and the cause comes last.
+    lines = str(error).strip().splitlines()
+    said = f": {lines[-1 if 'Traceback' in str(error) else 0][:300]}" if lines else ""
+    return InputError(f"{what} raised {type(error).__name__}{said}", "plugin-failed")
+
+
 def optional_import(module: str, *, extra: str) -> Any:
     """Import a library that comes with an extra, or say how to install it."""
     try:
