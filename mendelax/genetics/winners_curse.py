@@ -9,7 +9,9 @@ import math
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
+from jaxtyping import Float
 
 from mendelax.errors import InputError
 
@@ -26,6 +28,10 @@ _MOST_SHORT = 0.1
 _ROUNDED = 0.9
 _NOTABLE_OVERLAP = 0.1
 _SCALES = (1, 4, 16, 64)
+# In z-scores: how far above the threshold variants count towards the density there.
+_BANDWIDTH = 0.4
+# Instruments can seem to be all error, which would make the bias infinite.
+_MOST_ERROR_SHARE = 0.9
 
 # Of the Kumaraswamy prior for the `tail` of `given_selection`: it is Beta(1, 2).
 TAIL_SHAPES = 1.0, 2.0
@@ -43,6 +49,69 @@ def check_threshold(method: str, stated: float | None) -> None:
         )
 
 
+def apparent_threshold(z: Float[Array | np.ndarray, "*pair variant"]) -> Float[Array, " *pair"]:
+    """The |z| that the instruments seem to have passed in these same data.
+
+    Args:
+        z: Each variant's largest |z| over the exposures, and infinity in padded rows. NumPy and
+            JAX arrays both work.
+
+    Returns:
+        The smallest |z|, up to 6.11, leaving aside a few that fall short of p < 5e-8. It is zero
+        if that is not even p < 0.05, as when the instruments were chosen in another sample.
+    """
+    xp = z.__array_namespace__()
+    short = z < _USUAL
+    usual = short.sum(-1, keepdims=True) <= _MOST_SHORT * xp.isfinite(z).sum(-1, keepdims=True)
+    weakest = xp.where(usual & short, xp.inf, z).min(-1)
+    return xp.where(weakest < _LOOSEST, 0, xp.minimum(weakest, _STRICTEST))
+
+
+def ivw_bias(
+    bx: Float[Array | np.ndarray, "*pair variant exposure"],
+    sx: Float[Array | np.ndarray, "*pair variant exposure"],
+    sy: Float[Array | np.ndarray, "*pair variant"],
+    estimate: Float[Array | np.ndarray, "*pair exposure"],
+    threshold: Float[Array | np.ndarray, " *pair"] | float,
+    error_correlation: Float[Array | np.ndarray, "*pair trait trait"] | None = None,
+) -> Float[Array, "*pair exposure"]:
+    """The bias that the winner's curse, weak instruments and overlap cause in an IVW estimate.
+
+    By Stein's identity, a selected z-score times its own error has mean 1 + t f(t), where t is the
+    threshold and f the density of the selected |z|. So no distribution of effects is assumed.
+    NumPy and JAX arrays both work.
+
+    Args:
+        bx: The effects on the exposures, of independent variants.
+        sx: Their standard errors.
+        sy: The standard errors of the effects on the outcome, and infinity in padded rows.
+        estimate: The biased estimate.
+        threshold: The |z| that each variant passed for some exposure in these same data, or zero.
+        error_correlation: Among the errors of the exposures and, last, the outcome.
+
+    Returns:
+        What to subtract from `estimate`.
+    """
+    xp, width = bx.__array_namespace__(), bx.shape[-1]
+    errors = xp.eye(width + 1) if error_correlation is None else error_correlation
+    threshold = xp.asarray(threshold)[..., None, None]
+    z, x, error = xp.abs(bx / sx), bx / sy[..., None], sx / sy[..., None]
+    # A one-sided kernel with no linear bias. A variant that itself set the threshold is left out.
+    above = xp.maximum(z - threshold, 0) / _BANDWIDTH
+    counts = (z == z.max(-1, keepdims=True)) & (above > 1e-4) & (threshold > 0)
+    density = counts * xp.sign(bx) * (2 - above) * xp.exp(-above) / _BANDWIDTH
+    # Each variant's expected product of its exposure effects with each trait's standardised error.
+    products = error[..., None] * errors[..., None, :-1, :]
+    products += x[..., None] * (density @ errors[..., :-1, :])[..., None, :]
+    information = x.mT @ x
+    diluted = xp.linalg.solve(information, (products[..., :-1] * error[..., None, :]).sum(-3))
+    leaked = xp.linalg.solve(information, products[..., -1:].sum(-3))
+    share = xp.abs(xp.linalg.eigvals(diluted)).max(-1) if width > 1 else diluted[..., 0, 0]
+    limit = _MOST_ERROR_SHARE / xp.maximum(share, _MOST_ERROR_SHARE)[..., None, None]
+    moved = leaked - diluted @ estimate[..., None]
+    return xp.linalg.solve(xp.eye(width) - limit * diluted, moved)[..., 0]
+
+
 def with_threshold(data: Data, stated: float | None) -> Data:
     """Add the `threshold` that instruments passed for some exposure, and each row's own `cut`.
 
@@ -52,7 +121,8 @@ def with_threshold(data: Data, stated: float | None) -> Data:
     if stated == 0 or (stated is None and "error_correlation" not in data):
         return data
     z = _strengths(data)
-    threshold = jnp.asarray(stated or (_overlap(data) > 0) * _apparent(z, data), float)
+    apparent = apparent_threshold(data.masked(z, jnp.inf))
+    threshold = jnp.asarray(stated or (_overlap(data) > 0) * apparent, float)
     return data.with_constants(threshold=threshold).with_columns(cut=jnp.minimum(z, threshold))
 
 
@@ -118,9 +188,3 @@ def _strengths(data: Data) -> Array:
 
 def _overlap(data: Data) -> Array:
     return jnp.abs(data["error_correlation"][-1, :-1]).max()
-
-
-def _apparent(z: Array, data: Data) -> Array:
-    usual = data.mean(z < _USUAL) <= _MOST_SHORT
-    weakest = data.masked(jnp.where(usual & (z < _USUAL), jnp.inf, z), jnp.inf).min()
-    return jnp.where(weakest < _LOOSEST, 0, jnp.minimum(weakest, _STRICTEST))
