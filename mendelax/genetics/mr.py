@@ -18,11 +18,12 @@ class MRMethod:
         default: It runs when the user names no method.
         multivariable: It takes any number of exposures: `bx`, `sx` and `nx` have a last axis over
             them, and so has the effect. Otherwise it takes one, and they have no such axis.
+        most_exposures: With more than this it is not run, as it would take too long.
         correlated: It takes correlated variants, whose matrix is then `data["ld"]`.
         overlap: It uses `data["error_correlation"]`, which is present when errors are correlated:
             a matrix over the exposures and, last, the outcome.
-        genome_wide: It takes variants from the whole genome, not the instruments. If it defines
-            `condense(background, candidates, fit)`, it is fitted to the sets that that returns.
+        genome_wide: It takes variants from the whole genome, not the instruments. It is a
+            `TwoStageMethod`, or it lists `ld_score` among its columns.
         assumption: What must hold for it to be right, as a phrase for reports.
         citation: Its reference, for reports and the manual. Empty if it is unpublished.
     """
@@ -36,3 +37,4 @@ class MRMethod:
     genome_wide: bool = False
     assumption: str = ""
     citation: str = ""
+    most_exposures: int | None = None

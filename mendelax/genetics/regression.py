@@ -16,6 +16,8 @@ SINGULAR_LD = "the LD matrix is not positive definite"
 
 # Past this variance inflation, rounding leaves fewer than six digits of the answer.
 _MOST_INFLATION = 1e10
+# Beyond this many exposures, a library's matrix product beats a sum that XLA fuses.
+_MOST_FUSED = 8
 
 
 class Regression(NamedTuple):
@@ -92,11 +94,15 @@ def regression_footprint(rows: int) -> int:
 
 def combine(coefficients: Array, rows: Array) -> Array:
     """`coefficients @ rows` over a short axis, in a form that XLA fuses with its neighbours."""
+    if rows.ndim == 2 and len(rows) > _MOST_FUSED:
+        return coefficients @ rows
     return (coefficients[..., None] * rows).sum(axis=-2)
 
 
 def cross_products(left: Array, right: Array) -> Array:
     """`left @ right.T`, likewise."""
+    if len(right) > _MOST_FUSED:
+        return left @ right.T
     return (left[:, None] * right).sum(axis=-1)
 
 

@@ -72,6 +72,8 @@ def obstacle(method: Any, pairs: Pairs) -> str | None:
     traits: MRMethod = method.mr
     if pairs.n_exposures > 1 and not traits.multivariable:
         return "takes one exposure only"
+    if traits.most_exposures and pairs.n_exposures > traits.most_exposures:
+        return f"takes at most {traits.most_exposures} exposures"
     if traits.genome_wide:
         return "needs genome-wide data: give whole GWAS files to mr as --exposure and --outcome"
     if pairs.ld is not None and not traits.correlated:

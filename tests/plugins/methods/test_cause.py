@@ -10,8 +10,8 @@ from scipy.stats import multivariate_normal
 
 import mendelax as mx
 from mendelax.genetics.mr import MR_COLUMNS
-from mendelax.plugins.methods.cause.density import at_slope
-from mendelax.plugins.methods.cause.model import Cause
+from mendelax.plugins.methods.cause import Cause
+from mendelax.plugins.methods.cause.likelihood import at_slope
 from tests.plugins.files import case, gwas, saved, scrambled
 
 TABLE, EXPECTED = case("cause_shared")

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
+from mendelax.plugins.methods.cml import across_copies
 from mendelax.plugins.methods.cml.path import Path
-from mendelax.plugins.methods.cml.perturbation import across_copies
 
 
 def test_one_diverged_copy_costs_only_itself():

@@ -7,7 +7,7 @@ from scipy.stats import multivariate_normal
 
 import mendelax as mx
 from mendelax.genetics.mr import MR_COLUMNS
-from mendelax.plugins.methods.cue.model import BlockCue, Cue
+from mendelax.plugins.methods.cue import BlockCue, Cue
 from tests.plugins.files import case, gwas, scrambled
 
 

@@ -8,10 +8,8 @@ from jax.scipy.stats import norm
 from scipy import stats
 
 import mendelax as mx
-from mendelax.plugins.methods.mrmix import MRMix
-from mendelax.plugins.methods.mrmix.error import standard_error
-from mendelax.plugins.methods.mrmix.estimator import EDGE, FLAT
-from mendelax.plugins.methods.mrmix.spike import Spike, Variants
+from mendelax.plugins.methods.mrmix import EDGE, FLAT, MRMix
+from mendelax.plugins.methods.mrmix.spike import Spike, Variants, standard_error
 from tests.plugins.methods.comparators import blocks, fit, subset
 
 AUTHORS = MRMix(grid=(-1, 1, 0.01), cap=0.01)

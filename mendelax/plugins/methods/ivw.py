@@ -1,4 +1,4 @@
-"""Weighted regression through the origin, with the diagnostics of the instruments."""
+"""The inverse-variance weighted estimator, with the diagnostics of its instruments."""
 
 from typing import ClassVar, Literal
 
@@ -20,7 +20,8 @@ from mendelax.genetics.regression import (
 )
 from mendelax.kernel.data import Data, DataSets
 from mendelax.kernel.estimator import Estimate, Estimator
-from mendelax.plugins.methods.ivw.strength import f_statistics, steiger_test
+from mendelax.kernel.hooks import hookimpl
+from mendelax.plugins.methods.strength import f_statistics, steiger_test
 
 OUTLIER_LEVEL = 0.05
 
@@ -99,3 +100,8 @@ def _outliers(data: Data, without: Deletions) -> Array:
     from_exposures = ((without.coefficients * data["sx"].T / data["sy"]) ** 2).sum(axis=0)
     z = without.residuals / jnp.sqrt(without.residual_variances + from_exposures)
     return normal_p(z) * data.count < OUTLIER_LEVEL
+
+
+@hookimpl
+def mendelax_estimators() -> dict[str, type[IVW]]:
+    return {"ivw": IVW}

@@ -1,0 +1,1 @@
+from .two_stage import TwoStageMethod as TwoStageMethod
