@@ -11,6 +11,7 @@ import numpy as np
 import polars as pl
 
 from mendelax.errors import InputError, optional_import
+from mendelax.io.files import check_bgzip_end, natural_order, open_text
 from mendelax.io.genotypes import (
     BED_BYTES,
     MISSING,
@@ -23,8 +24,6 @@ from mendelax.io.genotypes import (
 )
 from mendelax.io.on_disk import in_chunks
 from mendelax.io.panel import genotype_files
-from mendelax.io.sources import natural_order
-from mendelax.io.text import check_bgzip_end, open_text
 
 _COLUMNS = ("chromosome", "id", "position", "effect_allele", "other_allele")
 # A block of genotypes should stay near the cache, but matrix products are slow on very few rows.

@@ -9,9 +9,9 @@ import numpy as np
 import polars as pl
 
 from mendelax.errors import InputError, optional_import
+from mendelax.io.files import check_bgzip_end
 from mendelax.io.gwas.facts import header_build
 from mendelax.io.plink_lists import VARIANT_COLUMNS, founders, variant_file
-from mendelax.io.text import check_bgzip_end
 
 MISSING = -1
 # The four people of each possible byte of a .bed file, as copies of the .bim's first allele.

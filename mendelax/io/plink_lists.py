@@ -9,11 +9,12 @@ import polars as pl
 
 from mendelax.errors import InputError
 from mendelax.io.cells import looks_numeric
+from mendelax.io.files import is_plain_utf8, open_text
 from mendelax.io.gwas.facts import header_build
 from mendelax.io.header import split
 from mendelax.io.sources import open_table
 from mendelax.io.tables import all_rows, headerless, positions
-from mendelax.io.text import each_line, first_lines, open_text
+from mendelax.io.text import each_line, first_lines
 
 MOST_PEOPLE = 5_000_000
 VARIANT_COLUMNS = {
@@ -43,6 +44,8 @@ def _streamed(path: Path, lines: list[str], comments: list[str]) -> pl.LazyFrame
     """A file that starts as PLINK writes it. These can be too large to hold."""
     names = comments[-1].lstrip("#").split() if comments else list(_BIM)
     if not set(VARIANT_COLUMNS.values()) <= set(names) or _ends_lines_with_cr(path):
+        return None
+    if not is_plain_utf8(path):
         return None
     separator = "\t" if "\t" in lines[len(comments)] else " "
     for cells in (line.split(separator) for line in lines[len(comments) :]):

@@ -1,7 +1,6 @@
 """One way to stream rows from delimited text, Parquet, or a frame in memory."""
 
 import os
-import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -15,6 +14,14 @@ import polars as pl
 from mendelax.errors import InputError
 from mendelax.genetics.formats import column_key
 from mendelax.io import text
+from mendelax.io.files import (
+    check_bgzip_end,
+    check_lasting,
+    cut_short,
+    existing_file,
+    is_parquet,
+    printable,
+)
 from mendelax.io.header import Layout, Recognise, find_layout
 from mendelax.kernel.threads import ahead
 
@@ -152,14 +159,16 @@ def open_table(source: Any, recognise: Recognise, frame_name: str = "the data fr
     if not isinstance(source, str | os.PathLike):
         return _typed(frame_name, as_polars(source).lazy())
     path = existing_file(source)
+    name = printable(path)
     if is_parquet(path):
         with _reading(path):
-            rows = pl.scan_parquet(path, glob=False, hive_partitioning=False)
-            return _typed(str(path), rows, path)
+            # Polars takes no path that is not UTF-8.
+            file = path if name == str(path) else path.open("rb")
+            return _typed(name, pl.scan_parquet(file, glob=False), path)
     lines = text.first_lines(path)
-    text.check_bgzip_end(path)
-    layout = find_layout(lines, recognise, str(path))
-    return Table(str(path), layout.names, path, layout)
+    check_bgzip_end(path)
+    layout = find_layout(lines, recognise, name)
+    return Table(name, layout.names, path, layout)
 
 
 @contextmanager
@@ -167,20 +176,8 @@ def _reading(name: object) -> Iterator[None]:
     try:
         yield
     except (pl.exceptions.PolarsError, OSError) as error:
-        text.check_lasting(name, error)
-        raise text.cut_short(name, str(error).splitlines()[0]) from None
-
-
-def existing_file(source: str | os.PathLike) -> Path:
-    path = Path(source).expanduser()
-    if not path.is_file():
-        cause = "is not a regular file" if path.exists() else "does not exist"
-        raise InputError(f"{path} {cause}. Give the path of a file.")
-    return path
-
-
-def is_parquet(path: Path) -> bool:
-    return path.suffix.lower() in (".parquet", ".pq")
+        check_lasting(name, error)
+        raise cut_short(name, str(error).splitlines()[0]) from None
 
 
 def _typed(name: str, frame: pl.LazyFrame, path: Path | None = None) -> Table:
@@ -226,8 +223,3 @@ def _from_pandas(column: Any) -> pl.Series:
     else:
         values = pl.Series([str(value) for value in column], dtype=pl.String)
     return values.set(pl.Series(absent), None)
-
-
-def natural_order(path: Path) -> tuple[str, str]:
-    """Puts 2 before 10."""
-    return re.sub(r"\d+", lambda digits: digits[0].zfill(12), str(path)), str(path)

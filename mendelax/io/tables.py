@@ -11,10 +11,12 @@ import polars as pl
 from mendelax.errors import InputError
 from mendelax.genetics.formats import column_key
 from mendelax.io.cells import decimal_mark, looks_numeric, not_a_number, parse_numbers
+from mendelax.io.files import existing_file, is_parquet, printable
 from mendelax.io.header import SEPARATORS, Layout, is_spaced_list, split
-from mendelax.io.sources import Table, existing_file, is_parquet, open_table
+from mendelax.io.sources import Table, open_table
 from mendelax.io.text import blocks, first_lines
 from mendelax.io.tsv import unescape
+from mendelax.text_lists import listed
 
 MOST_CELLS = 100_000_000
 MOST_CHARACTERS = 2_000_000_000
@@ -68,7 +70,7 @@ def headerless(source: Any, is_row: Callable[[list[str]], bool]) -> Table | None
                 return None
             blank = ("",) * len(cells)
             return Table(
-                str(path), blank, path, Layout(separator, blank, (*lines[:number],), False)
+                printable(path), blank, path, Layout(separator, blank, (*lines[:number],), False)
             )
     return None
 
@@ -165,9 +167,3 @@ def positions(frame: pl.DataFrame, column: str, source_name: str) -> pl.Series:
             f"{broken[0] + 1}. Write positions as whole numbers, with no separators."
         )
     return values
-
-
-def listed(names: Sequence[object], most: int = 20) -> str:
-    """Names for a message, cut off after `most`."""
-    shown = ", ".join(str(name)[:60] for name in names[:most])
-    return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"

@@ -1,20 +1,17 @@
 """Delimited text, plain or compressed, as a stream of blocks with one whole row per line."""
 
-import errno
-import os
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
 import numpy as np
 import polars as pl
-from xopen import xopen
 
 from mendelax.errors import InputError
 from mendelax.io.cells import MISSING, looks_numeric
+from mendelax.io.files import cut_short, open_text
 from mendelax.io.header import SEPARATORS, Layout, split, without_trailing_blanks
 
 BLOCK_CHARACTERS = 1 << 23
@@ -27,60 +24,6 @@ _NEWLINE, _SPACE = b"\n "
 _CELL_OF_LINES = re.compile(
     r'(?<![^\n\t,;| ])"(?:[^"\n]*"|(?:[^"\n]*\n){1,20}[^"\n]*"(?=[\n\t,;]).*)'
 )
-_PASSING = (errno.EIO, errno.ESTALE, errno.ETIMEDOUT, errno.EMFILE, errno.ENOMEM)
-_BGZIP_END = bytes.fromhex("1f8b08040000000000ff0600424302001b0003000000000000000000")
-
-
-def check_lasting(name: object, error: Exception) -> None:
-    """A fault of the disk or the network is not the file's, and must not be recorded as such."""
-    for number in _PASSING:
-        if os.strerror(number) in str(error):
-            raise OSError(number, f"{os.strerror(number)}; try again", str(name)) from None
-
-
-def cut_short(name: object, evidence: str) -> InputError:
-    return InputError(f"{name} is truncated or damaged: {evidence}. Download or copy it again.")
-
-
-@contextmanager
-def open_text(path: Path) -> Iterator[IO[str]]:
-    """Open a file as text, turning every failure to read it into an `InputError`."""
-    try:
-        with xopen(path, "rt", encoding="utf-8-sig", threads=0) as stream:
-            yield stream
-    except UnicodeDecodeError:
-        raise InputError(
-            f"{path} is not UTF-8 text. Save it as CSV UTF-8, tab-separated UTF-8 or .parquet; "
-            "unpack a zip or tar archive first."
-        ) from None
-    except (InputError, MemoryError):
-        raise
-    except Exception as error:
-        # Each decompressor has its own exception type, and they share no base class.
-        check_lasting(path, error)
-        if getattr(error, "errno", None):
-            raise InputError(f"{path} cannot be read: {error}. Check the path.") from None
-        raise cut_short(path, f"it does not decompress ({error})") from None
-
-
-def check_bgzip_end(path: Path) -> None:
-    """A bgzip file cut between two blocks decompresses without complaint, so look at its end."""
-    with path.open("rb") as stream:
-        start = stream.read(14)
-        if start[:4] != _BGZIP_END[:4] or start[12:] != b"BC":
-            return
-        stream.seek(max(0, path.stat().st_size - len(_BGZIP_END)))
-        if stream.read() != _BGZIP_END:
-            raise cut_short(path, "bgzip's end-of-file marker is missing")
-
-
-def ends_mid_line(path: Path) -> bool:
-    """Whether an uncompressed file lacks its last line end, as one that was cut short would."""
-    if path.suffix.lower() in (".gz", ".bgz", ".bz2", ".xz", ".zst"):
-        return False
-    with path.open("rb") as stream:
-        stream.seek(-1, os.SEEK_END)
-        return stream.read().isalnum()
 
 
 def first_lines(path: Path) -> list[str]:
@@ -138,7 +81,7 @@ def _line(stream: IO[str], path: Path) -> str:
     line = stream.readline(LONGEST_LINE)
     if len(line) == LONGEST_LINE or "\0" in line:
         raise InputError(
-            f"{path} is not a table in UTF-8 text: it has NUL bytes or a line of over "
+            f"{path} is not a table in text: it has NUL bytes or a line of over "
             f"{LONGEST_LINE:,} characters. Save it as CSV UTF-8, or download it again."
         )
     return line

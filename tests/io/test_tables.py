@@ -77,8 +77,8 @@ def test_compressed_parquet_and_frames_read_like_text(tmp_path):
         ("x,y\n1,2\n3,oops\n", "column 'y' has 'oops' in data row 2"),
         ('x,y\n1,"1,234"\n', "decimals or thousands"),
         ("x,y,y\n1,2,3\n", "twice"),
-        ("x,y\né,2\n".encode("latin-1"), "not UTF-8"),
-        ("x,y\n1,2\n".encode("utf-16"), "not UTF-8"),
+        (b"x,y\n\x81\x8d,2\n", "not text in UTF-8"),
+        ("x,y\n1,2\n".encode("utf-16-le"), "NUL bytes"),
         (gzip.compress(CLEAN.encode() * 50, mtime=0)[:-12], "truncated"),
     ],
 )

@@ -1,6 +1,5 @@
 """Open a GWAS file: choose its reading, check that against its first rows, and describe it."""
 
-import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,13 +12,13 @@ from mendelax.errors import InputError
 from mendelax.genetics.formats import Format, Part
 from mendelax.genetics.p_values import z_of
 from mendelax.io.cells import LOG_ODDS, decimal_mark
+from mendelax.io.files import ends_mid_line, short_name
 from mendelax.io.gwas.facts import Facts, genome_build, stated_facts
 from mendelax.io.gwas.reading import Hints, Reading, choose_reading, pick_a_trait, recogniser
 from mendelax.io.gwas.rows import TRAIT_ROLES, Decoder
 from mendelax.io.gwas.trait_column import doubt_about, with_trait_column
 from mendelax.io.sources import Sieve, Table, open_table
 from mendelax.io.tables import no_rows
-from mendelax.io.text import ends_mid_line
 
 CONTINUOUS = "continuous"
 BINARY = "binary"
@@ -325,7 +324,7 @@ def _columns_in_use(raw: pl.DataFrame, decoder: Decoder) -> dict[str, str]:
 
 def name_of_file(path: Path | None, reading: Reading | None, hints: Hints) -> str:
     """The trait's name, unless the rows give one."""
-    stem = re.sub(r"(?<=.)\..*", "", path.name) if path else hints.side
+    stem = short_name(path) if path else hints.side
     if reading and reading.column_set:
         return reading.column_set if reading.fields_in else f"{stem} ({reading.column_set})"
     return (hints.trait or stem).strip() or hints.side

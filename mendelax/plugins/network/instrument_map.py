@@ -12,7 +12,8 @@ import polars as pl
 from mendelax.errors import InputError
 from mendelax.genetics.formats import column_key
 from mendelax.io.cells import label
-from mendelax.io.sources import Table, existing_file, open_table
+from mendelax.io.files import existing_file
+from mendelax.io.sources import Table, open_table
 from mendelax.io.tables import all_rows, headerless, listed
 from mendelax.io.text import whole_text
 from mendelax.plugins.network.moments import Names

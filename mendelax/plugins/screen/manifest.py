@@ -10,7 +10,8 @@ import polars as pl
 
 from mendelax.errors import InputError
 from mendelax.io.cells import MISSING
-from mendelax.io.sources import Table, natural_order, open_table
+from mendelax.io.files import natural_order
+from mendelax.io.sources import Table, open_table
 from mendelax.io.tables import all_rows, numbers
 
 _COLUMNS = {
