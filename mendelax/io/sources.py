@@ -33,7 +33,7 @@ _SAMPLE_ROWS = 3000
 PARSERS = 2
 
 
-class Sieve(NamedTuple):
+class RowFilter(NamedTuple):
     """Picks rows from a few of their columns, so that the others need not be parsed.
 
     It is also shown blank rows and repeats of the header, which are then left out.
@@ -109,15 +109,15 @@ class Table:
             return pl.DataFrame(schema=dict.fromkeys(self.names, pl.String))
         return self._parse(first, None).frame
 
-    def batches(self, sieve: Sieve | None = None) -> Iterator[Batch]:
-        """All rows, or those that pass the sieve, in order and in bounded memory."""
+    def batches(self, row_filter: RowFilter | None = None) -> Iterator[Batch]:
+        """All rows, or those that pass the filter, in order and in bounded memory."""
         if self.typed is None:
             assert self.path and self.layout
             blocks = text.blocks(self.path, self.layout)
-            yield from ahead(partial(self._parse, sieve=sieve), blocks, PARSERS)
+            yield from ahead(partial(self._parse, row_filter=row_filter), blocks, PARSERS)
             return
         for frame in self._frames(self.typed):
-            yield Batch(frame.filter(sieve.wanted(frame)) if sieve else frame, len(frame))
+            yield Batch(frame.filter(row_filter.wanted(frame)) if row_filter else frame, len(frame))
 
     def _frames(self, rows: pl.LazyFrame) -> Iterator[pl.DataFrame]:
         with _reading(self.name):
@@ -126,21 +126,21 @@ class Table:
             elif total:
                 yield rows.collect()
 
-    def _parse(self, block: text.Block, sieve: Sieve | None) -> Batch:
+    def _parse(self, block: text.Block, row_filter: RowFilter | None) -> Batch:
         try:
-            return self._sift(block.rows(), sieve)
+            return self._filtered(block.rows(), row_filter)
         except pl.exceptions.ComputeError:
-            return self._sift(block.checked_rows(), sieve)
+            return self._filtered(block.checked_rows(), row_filter)
 
-    def _sift(self, rows: text.Rows, sieve: Sieve | None) -> Batch:
+    def _filtered(self, rows: text.Rows, row_filter: RowFilter | None) -> Batch:
         names = self.names
-        if sieve is None:
+        if row_filter is None:
             frame = rows.parse(names, names)
             frame = frame.filter(self._is_data(frame) & ~pl.all_horizontal(pl.all().is_null()))
             return Batch(frame, len(frame))
-        keys = rows.parse(names, list(dict.fromkeys(sieve.columns)))
-        wanted = sieve.wanted(keys).fill_null(False).to_numpy()
-        picked = self._sift(rows.only(wanted), None).frame if wanted.any() else None
+        keys = rows.parse(names, list(dict.fromkeys(row_filter.columns)))
+        wanted = row_filter.wanted(keys).fill_null(False).to_numpy()
+        picked = self._filtered(rows.only(wanted), None).frame if wanted.any() else None
         empty = pl.DataFrame(schema=dict.fromkeys(names, pl.String))
         return Batch(empty if picked is None else picked, len(keys))
 

@@ -13,7 +13,7 @@ from mendelax.io import identity
 from mendelax.io.gwas.reading import pick_a_trait
 from mendelax.io.gwas.rows import P_ROLES, SIZE_ROLES, TRAIT_ROLES
 from mendelax.io.gwas.study import Study, trait_labels
-from mendelax.io.sources import PARSERS, Sieve
+from mendelax.io.sources import PARSERS, RowFilter
 from mendelax.kernel.threads import ahead
 
 MOST_PICKED = 2_000_000
@@ -227,7 +227,7 @@ class Pass:
         roles = [*pick.roles, *(SIZE_ROLES if self.sizes is not None else ())]
         roles += _fingerprint_roles(study) if self.fingerprints is not None else []
         columns = [*reading.columns(roles), *reading.keep, *self.trait_columns]
-        sieve = Sieve(columns or study.table.names[:1], lambda raw: self.wanted(raw, pick.test))
+        sieve = RowFilter(columns or study.table.names[:1], lambda raw: self.wanted(raw, pick.test))
         waiting: list[pl.DataFrame] = []
         for raw, count in study.table.batches(sieve):
             if sum(map(len, waiting)) > size:

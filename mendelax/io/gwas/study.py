@@ -17,7 +17,7 @@ from mendelax.io.gwas.facts import Facts, genome_build, stated_facts
 from mendelax.io.gwas.reading import Hints, Reading, choose_reading, pick_a_trait, recogniser
 from mendelax.io.gwas.rows import TRAIT_ROLES, Decoder
 from mendelax.io.gwas.trait_column import doubt_about, with_trait_column
-from mendelax.io.sources import Sieve, Table, open_table
+from mendelax.io.sources import RowFilter, Table, open_table
 from mendelax.io.tables import no_rows
 
 CONTINUOUS = "continuous"
@@ -157,7 +157,7 @@ def _first_rows_of(
     columns = decoder.reading.columns(TRAIT_ROLES)
     if not columns:
         return sample
-    for raw, _ in table.batches(Sieve(columns, lambda raw: decoder.of_trait(raw, trait))):
+    for raw, _ in table.batches(RowFilter(columns, lambda raw: decoder.of_trait(raw, trait))):
         if len(raw):
             return raw.head(len(sample))
     raise pick_a_trait(table.name, trait_labels(decoder.traits(sample)), hints)
