@@ -1,9 +1,14 @@
-"""LD score regression."""
+"""LD score regression: heritability, genetic correlation and sample overlap."""
+
+import lazy_loader
 
 from mendelax.kernel.hooks import hookimpl
-from mendelax.plugins.ldsc.estimator import LDSC
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
 
 
 @hookimpl
-def mendelax_estimators() -> dict[str, type[LDSC]]:
+def mendelax_estimators() -> dict[str, type]:
+    from mendelax.plugins.ldsc.estimator import LDSC
+
     return {"ldsc": LDSC}

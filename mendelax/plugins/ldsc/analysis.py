@@ -1,6 +1,7 @@
 """LD score regression: heritability, genetic correlation and sample overlap."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,20 +10,25 @@ import polars as pl
 from scipy.special import ndtri
 
 from mendelax.errors import InputError
+from mendelax.findings import Findings, note, routine
 from mendelax.io.gwas.options import GwasOptions, flag
 from mendelax.io.gwas.reading import Hints
 from mendelax.io.gwas.study import CONTINUOUS, Study, open_study
 from mendelax.io.selection.studies import Job, check_filters, column_roles, with_distinct_traits
-from mendelax.kernel.engine import DEFAULT_SEED
+from mendelax.kernel.engine import DEFAULT_SEED, Engine
 from mendelax.kernel.settings import check_all_used, configure
 from mendelax.plugins.ldsc import inputs as ldsc_input
-from mendelax.plugins.ldsc.estimator import Heritability
+from mendelax.plugins.ldsc.estimator import LDSC, Heritability
 from mendelax.plugins.ldsc.result import LdscResult
 from mendelax.plugins.ldsc.scores import LdScores, read_ld_scores
 from mendelax.runtime.catalogue import as_list
+from mendelax.runtime.fitting import Fitter
 from mendelax.runtime.folder import RunFolder, input_files
 from mendelax.runtime.run import Run
 from mendelax.runtime.tabular import tsv_files
+
+_LARGEST_OVERLAP = 0.95
+_IMPRECISE_OVERLAP = 0.1
 
 
 def ldsc(
@@ -170,3 +176,47 @@ def _files(result: LdscResult) -> dict[str, str]:
 
     page = ldsc_files(result.table, result.traits, result.chart(), result.notes.warnings)
     return tsv_files(results=result.table) | page
+
+
+def estimate_overlap(
+    rows: pl.DataFrame,
+    traits: Sequence[str],
+    scores: LdScores,
+    settings: Mapping[str, object],
+    engine: Engine,
+    findings: Findings,
+) -> float:
+    """The correlation between two studies' errors, which sample overlap causes.
+
+    Args:
+        rows: The studies' variants, from `scored_pair`.
+        traits: The studies' names, for messages.
+        scores: The LD scores that the rows were matched to.
+        settings: The run's settings, of which `two_step` is used.
+        engine: Runs the regression.
+        findings: Is told the estimate and its standard error.
+
+    Returns:
+        The correlation, kept between -0.95 and 0.95.
+    """
+    names = " and ".join(traits)
+    for each in ldsc_input.scarcity_findings(len(rows), scores):
+        # The overlap is a small correction to MR, so a poor estimate of it is not a doubt there.
+        wrong = f"The overlap of {names} may be wrong, as {each.message}."
+        findings.add(note(each.code, wrong) if each.severity == "doubt" else each)
+    columns = ldsc_input.trait_columns(ldsc_input.in_standard_deviations(rows))
+    method = replace(configure("ldsc", LDSC, settings), fix_intercepts=False)
+    sets = ldsc_input.with_scores(columns, rows, scores)
+    found = Fitter("ldsc", method, engine).run(sets).statistics
+    overlap, se = (found.get(name, [np.nan])[0] for name in ("overlap", "overlap_se"))
+    if not np.isfinite(overlap):
+        raise InputError(
+            f"The LD scores give no overlap for {names}. State it with --overlap.", "no-overlap"
+        )
+    message = (
+        f"By LD score regression, the errors of {names} have correlation {overlap:.3f} "
+        f"(SE {se:.3f})."
+    )
+    imprecise = se > _IMPRECISE_OVERLAP
+    findings.add(note("imprecise-overlap", message) if imprecise else routine("overlap", message))
+    return float(np.clip(overlap, -_LARGEST_OVERLAP, _LARGEST_OVERLAP))

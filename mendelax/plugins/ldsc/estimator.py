@@ -107,3 +107,9 @@ def _with_errors(jackknifed: dict[str, Array]) -> dict[str, Array]:
     for name, values in jackknifed.items():
         found |= {name: values[0], f"{name}_se": standard_error(values)}
     return found
+
+
+def overlap_of_z_scores(z: Array, n: Array, score: Array, common: float) -> Array:
+    """The correlation of two studies' errors, for code that is already being traced."""
+    variants = Scored(score, score, common, jnp.ones(len(score), bool))
+    return ld_regression.error_correlation(*ld_regression.three_lines(variants, z, n))[0]

@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from mendelax.errors import InputError
+from mendelax.findings import Finding, doubt, note
 from mendelax.io.gwas.study import Study
 from mendelax.io.gwas.whole import once_each, shared, sound_rows
 from mendelax.io.harmonise import DROP_PALINDROMES
@@ -106,3 +107,22 @@ def with_scores(columns: dict[str, np.ndarray], rows: pl.DataFrame, scores: LdSc
     }
     constants = {"common": np.array([scores.common])}
     return DataSets(columns | own, np.array([len(rows)]), np.zeros(1, np.uint64), constants)
+
+
+def scarcity_findings(count: int, scores: LdScores) -> list[Finding]:
+    """What to say of a regression on `count` variants.
+
+    Returns:
+        A note if they are few, and a doubt too if the scores seem not to be meant for these data.
+    """
+    if count >= ADVISED_VARIANTS:
+        return []
+    few = note(
+        "few-variants",
+        f"LD score regression has only {count:,} variants. With fewer than "
+        f"{ADVISED_VARIANTS:,} it is imprecise and may be biased.",
+    )
+    if count >= _SMALLEST_SHARE * len(scores.rows):
+        return [few]
+    unmatched = f"few variants match the LD scores: {count:,} of {len(scores.rows):,}"
+    return [few, doubt("unmatched-ld-scores", unmatched, scores.name)]

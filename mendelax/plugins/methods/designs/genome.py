@@ -12,7 +12,7 @@ from jax import Array
 from mendelax.kernel.data import DataSets
 from mendelax.kernel.design import Batch, FitMethod
 from mendelax.kernel.metrics import Scores, average
-from mendelax.plugins.ldsc.regression import Scored, error_correlation, three_lines
+from mendelax.plugins.ldsc import overlap_of_z_scores
 from mendelax.plugins.methods.designs.base import MRDesign
 
 GENOME = 100_000
@@ -80,5 +80,4 @@ def estimated_overlap(key: Array, overlap: Any, theta: Any, nx: Any, ny: Any) ->
     y_error = overlap * x_error + jnp.sqrt(1 - overlap**2) * y_error
     z = jnp.stack([x * nx**0.5 + x_error, y * ny**0.5 + y_error])
     n = jnp.stack([jnp.full_like(x, nx), jnp.full_like(x, ny)])
-    lines = three_lines(Scored(score, score, _COMMON, jnp.ones(SCORED_VARIANTS, bool)), z, n)
-    return jnp.clip(error_correlation(*lines)[0], -0.99, 0.99)
+    return jnp.clip(overlap_of_z_scores(z, n, score, _COMMON), -0.99, 0.99)
