@@ -1,6 +1,7 @@
 """What a model or estimator declares to be an MR method."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 MR_COLUMNS = ("bx", "sx", "by", "sy")
 
@@ -24,6 +25,13 @@ class MRMethod:
             a matrix over the exposures and, last, the outcome.
         genome_wide: It takes variants from the whole genome, not the instruments. It is a
             `TwoStageMethod`, or it lists `ld_score` among its columns.
+        genome_wide: It takes variants from the whole genome, not the instruments. If it defines
+            `condense(background, candidates, fit)`, it is fitted to the sets that that returns.
+        exposure_errors: It models the errors of the exposure effects, so they do not dilute it.
+        weak_instruments: It holds even where F is below 10. Other methods are flagged there.
+        winners_curse: When it allows for instruments chosen by their p-values in the same data:
+            "never", "always", or "with-overlap" for only where the errors are correlated. A method
+            that can do so takes its option `threshold`, if that is set, as settling the matter.
         assumption: What must hold for it to be right, as a phrase for reports.
         citation: Its reference, for reports and the manual. Empty if it is unpublished.
     """
@@ -38,3 +46,6 @@ class MRMethod:
     assumption: str = ""
     citation: str = ""
     most_exposures: int | None = None
+    exposure_errors: bool = False
+    weak_instruments: bool = False
+    winners_curse: Literal["never", "with-overlap", "always"] = "never"

@@ -47,6 +47,8 @@ class BWMR(Estimator):
 
     mr: ClassVar[MRMethod] = MRMethod(
         title="BWMR",
+        exposure_errors=True,
+        weak_instruments=True,
         assumption="pleiotropy averages to zero and is unrelated to instrument strength, "
         "apart from a few outliers, and the effects are standardised",
         citation="Zhao J, Ming J, Hu X, Chen G, Liu J, Yang C. Bayesian weighted Mendelian "

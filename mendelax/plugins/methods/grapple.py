@@ -21,6 +21,8 @@ class GRAPPLE(Estimator):
 
     mr: ClassVar[MRMethod] = MRMethod(
         title="GRAPPLE",
+        exposure_errors=True,
+        weak_instruments=True,
         multivariable=True,
         assumption="pleiotropy averages to zero and is unrelated to instrument strength, "
         "apart from a few outliers",

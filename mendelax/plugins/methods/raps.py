@@ -27,6 +27,8 @@ class RAPS(Estimator):
 
     mr: ClassVar[MRMethod] = MRMethod(
         title="MR-RAPS",
+        exposure_errors=True,
+        weak_instruments=True,
         assumption="pleiotropy averages to zero and is unrelated to instrument strength, "
         "apart from a few outliers",
         citation="Zhao Q, Wang J, Hemani G, Bowden J, Small DS. Statistical inference in "

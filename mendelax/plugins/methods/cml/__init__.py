@@ -74,6 +74,7 @@ class CML(_AbstractCML):
 
     mr: ClassVar[MRMethod] = MRMethod(
         title="MR-cML",
+        exposure_errors=True,
         multivariable=True,
         assumption="the valid variants are the largest group that agree on one effect",
         citation="Xue H, Shen X, Pan W (2021). Constrained maximum likelihood-based Mendelian "

@@ -42,6 +42,9 @@ class _Classes(Model):
 
     mr: ClassVar[MRMethod] = MRMethod(
         title="MR-CUE",
+        exposure_errors=True,
+        weak_instruments=True,
+        winners_curse="with-overlap",
         correlated=True,
         overlap=True,
         assumption="a small share of loci have a slope of their own, and other pleiotropy is "

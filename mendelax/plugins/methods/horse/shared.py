@@ -38,6 +38,9 @@ class AbstractHorse(Model):
 
     mr: ClassVar[MRMethod] = MRMethod(
         title="MR-Horse",
+        exposure_errors=True,
+        weak_instruments=True,
+        winners_curse="with-overlap",
         default=True,
         multivariable=True,
         correlated=True,

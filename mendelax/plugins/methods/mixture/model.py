@@ -42,6 +42,9 @@ class Mixture(Model):
 
     mr: ClassVar[MRMethod] = MRMethod(
         title="Mixture posterior",
+        exposure_errors=True,
+        weak_instruments=True,
+        winners_curse="always",
         default=True,
         overlap=True,
         assumption="the valid variants form the largest tight cluster of slopes",

@@ -46,6 +46,7 @@ class MRMix(Estimator):
 
     mr: ClassVar[MRMethod] = MRMethod(
         title="MRMix",
+        exposure_errors=True,
         default=True,
         overlap=True,
         assumption="more variants fit the true slope exactly than fit any other",
