@@ -25,8 +25,6 @@ class MRMethod:
             a matrix over the exposures and, last, the outcome.
         genome_wide: It takes variants from the whole genome, not the instruments. It is a
             `TwoStageMethod`, or it lists `ld_score` among its columns.
-        genome_wide: It takes variants from the whole genome, not the instruments. If it defines
-            `condense(background, candidates, fit)`, it is fitted to the sets that that returns.
         exposure_errors: It models the errors of the exposure effects, so they do not dilute it.
         weak_instruments: It holds even where F is below 10. Other methods are flagged there.
         winners_curse: When it allows for instruments chosen by their p-values in the same data:

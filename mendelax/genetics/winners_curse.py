@@ -74,6 +74,7 @@ def ivw_bias(
     estimate: Float[Array | np.ndarray, "*pair exposure"],
     threshold: Float[Array | np.ndarray, " *pair"] | float,
     error_correlation: Float[Array | np.ndarray, "*pair trait trait"] | None = None,
+    intercept: bool = False,
 ) -> Float[Array, "*pair exposure"]:
     """The bias that the winner's curse, weak instruments and overlap cause in an IVW estimate.
 
@@ -88,6 +89,7 @@ def ivw_bias(
         estimate: The biased estimate.
         threshold: The |z| that each variant passed for some exposure in these same data, or zero.
         error_correlation: Among the errors of the exposures and, last, the outcome.
+        intercept: The regression has one, as MR-Egger's has.
 
     Returns:
         What to subtract from `estimate`.
@@ -96,6 +98,9 @@ def ivw_bias(
     errors = xp.eye(width + 1) if error_correlation is None else error_correlation
     threshold = xp.asarray(threshold)[..., None, None]
     z, x, error = xp.abs(bx / sx), bx / sy[..., None], sx / sy[..., None]
+    if intercept:
+        level = xp.where(bx[..., :1] < 0, -1, 1) / sy[..., None]
+        x -= level * (level.mT @ x) / (level.mT @ level)
     # A one-sided kernel with no linear bias. A variant that itself set the threshold is left out.
     above = xp.maximum(z - threshold, 0) / _BANDWIDTH
     counts = (z == z.max(-1, keepdims=True)) & (above > 1e-4) & (threshold > 0)

@@ -1,1 +1,15 @@
+from .assumptions import WEAK_F as WEAK_F
+from .assumptions import AssumptionChecks as AssumptionChecks
+from .data import data_sets as data_sets
+from .data import load_pairs as load_pairs
+from .data import obstacle as obstacle
+from .data import plain_sets as plain_sets
+from .data import traits_of as traits_of
+from .data import usable as usable
+from .data import with_correlated_errors as with_correlated_errors
+from .designs.like import KINDS as KINDS
+from .designs.like import Like as Like
+from .designs.template import Template as Template
+from .egger import Egger as Egger
+from .ivw import IVW as IVW
 from .two_stage import TwoStageMethod as TwoStageMethod

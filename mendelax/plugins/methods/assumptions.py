@@ -6,7 +6,7 @@ what it does not allow for. Simulation studies skip them, as they measure such b
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
@@ -20,7 +20,7 @@ from mendelax.kernel.engine import Engine
 from mendelax.kernel.estimator import EstimatorTask
 from mendelax.kernel.method import Method
 from mendelax.kernel.results import Results
-from mendelax.plugins.methods.data import data_sets
+from mendelax.plugins.methods.data import data_sets, traits_of
 from mendelax.plugins.methods.ivw import IVW
 
 WEAK_F = 10
@@ -77,7 +77,7 @@ class AssumptionChecks:
             The pairs whose test of no effect still holds: their status is ok, or says only that
             the estimate is too near zero.
         """
-        traits: MRMethod = method.mr  # type: ignore[attr-defined]
+        traits = traits_of(method)
         summary = results.summary.get(traits.effect, {})
         if "estimate" not in summary or traits.genome_wide:
             return results.status == OK
@@ -93,7 +93,9 @@ class AssumptionChecks:
         # Where the instruments are weak, the status says enough and the bias is ill measured.
         candidates = fitted & ~np.any(list(weak.values()), axis=0)
         se = summary.get("se", np.nan * estimate).reshape(estimate.shape)
-        overlap, curse, dilution = self._biased(method, estimate, se, candidates)
+        overlap, curse, dilution = self._biased(
+            method, estimate, se, candidates, "intercept" in results.statistics
+        )
         flag({"sample-overlap": overlap})
         sound = results.status == OK
         flag({"winners-curse": curse, "dilution": dilution})
@@ -126,13 +128,19 @@ class AssumptionChecks:
         return np.zeros(len(self.pairs), bool) if errors is None else errors[:, -1, :-1].any(axis=1)
 
     def _biased(
-        self, method: Method, estimate: ByExposure, se: ByExposure, candidates: Lanes
+        self,
+        method: Method,
+        estimate: ByExposure,
+        se: ByExposure,
+        candidates: Lanes,
+        intercept: bool,
     ) -> tuple[Lanes, Lanes, Lanes]:
         """Where a fit is biased mostly by overlap, by the winner's curse, and by dilution.
 
-        The bias is that of IVW at the method's own estimate, less the parts that it models.
+        The bias is that of a weighted regression at the method's own estimate, less the parts that
+        the method models.
         """
-        traits: MRMethod = method.mr  # type: ignore[attr-defined]
+        traits = traits_of(method)
         overlap, curse, dilution = np.zeros((3, len(self.pairs)), bool)
         stated = getattr(method, "threshold", None) is not None
         corrected = traits.winners_curse == "always" or (traits.winners_curse != "never" and stated)
@@ -140,18 +148,20 @@ class AssumptionChecks:
             return overlap, curse, dilution
         if traits.winners_curse == "with-overlap":
             candidates = candidates & ~self._overlapping
-        for lanes, bx, sx, sy in self._padded(candidates & self._may_be_biased(estimate, se)):
+        candidates = candidates & self._may_be_biased(estimate, se, intercept)
+        for lanes, bx, sx, sy in self._padded(candidates):
             z = np.where(np.isfinite(sy), np.abs(bx / sx).max(axis=-1), np.inf)
-            given, threshold = (bx, sx, sy, estimate[lanes]), apparent_threshold(z)
+            bias = partial(ivw_bias, bx, sx, sy, estimate[lanes], intercept=intercept)
+            threshold = apparent_threshold(z)
             errors = self.pairs.error_correlation
             errors = None if errors is None else errors[lanes]
-            apart = ivw_bias(*given, threshold)
-            whole = apart if errors is None else ivw_bias(*given, threshold, errors)
-            unselected = ivw_bias(*given, 0.0)
+            apart = bias(threshold)
+            whole = apart if errors is None else bias(threshold, errors)
+            unselected = bias(0.0)
             modelled = unselected if traits.exposure_errors else 0
             left = whole - modelled
             if traits.overlap and errors is not None:
-                left -= ivw_bias(*given, 0.0, errors) - unselected
+                left -= bias(0.0, errors) - unselected
             large = (np.abs(left) > _LARGEST_BIAS * se[lanes]).any(axis=1)
             from_overlap, from_curse, from_dilution = (
                 np.abs(part / se[lanes]).max(axis=1)
@@ -163,10 +173,12 @@ class AssumptionChecks:
             dilution[lanes] = large & ~by_overlap & (from_curse < from_dilution)
         return overlap, curse, dilution
 
-    def _may_be_biased(self, estimate: ByExposure, se: ByExposure) -> Lanes:
+    def _may_be_biased(self, estimate: ByExposure, se: ByExposure, intercept: bool) -> Lanes:
         """Without overlap the bias is a share of the estimate, so most null pairs need no work."""
         with np.errstate(all="ignore"):
             share = np.minimum(_MOST_ERROR_TIMES_F / self._statistic("conditional_f"), 0.9)
+            # An intercept leaves only the spread of the exposure effects, which F does not bound.
+            share = np.maximum(share, 0.5 * intercept)
             most = (share / (1 - share)).max(axis=1) * np.abs(estimate / se).max(axis=1)
         solvable = np.isfinite(most) & (self._statistic("conditional_f") > 1e-6).all(axis=1)
         return solvable & (self._overlapping | (most > _LARGEST_BIAS))

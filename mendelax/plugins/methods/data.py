@@ -10,6 +10,7 @@ from mendelax.findings import Findings
 from mendelax.genetics.instruments import PER_EXPOSURE, Instruments, Pairs
 from mendelax.genetics.mr import MR_COLUMNS, MRMethod
 from mendelax.kernel.data import DataSets, identities_of
+from mendelax.kernel.method import Method
 
 _MOST_NAMED = 5
 
@@ -67,9 +68,14 @@ def with_correlated_errors(pairs: Pairs, overlap: Any, exposure_correlation: Any
     return replace(pairs, error_correlation=np.broadcast_to(matrices, shape))
 
 
-def obstacle(method: Any, pairs: Pairs) -> str | None:
+def traits_of(method: Method) -> MRMethod:
+    """What an MR method declares of itself, as its attribute `mr`."""
+    return method.mr  # type: ignore[attr-defined]
+
+
+def obstacle(method: Method, pairs: Pairs) -> str | None:
     """Why the method cannot take these pairs at all, if it cannot."""
-    traits: MRMethod = method.mr
+    traits = traits_of(method)
     if pairs.n_exposures > 1 and not traits.multivariable:
         return "takes one exposure only"
     if traits.most_exposures and pairs.n_exposures > traits.most_exposures:
@@ -82,9 +88,9 @@ def obstacle(method: Any, pairs: Pairs) -> str | None:
     return f"needs the column {', '.join(missing)}" if missing else None
 
 
-def data_sets(method: Any, pairs: Pairs) -> DataSets:
+def data_sets(method: Method, pairs: Pairs) -> DataSets:
     """The columns and matrices that the method declares, in the shapes that it expects."""
-    traits: MRMethod = method.mr
+    traits = traits_of(method)
     wanted = dict.fromkeys((*MR_COLUMNS, *method.columns, *method.optional_columns))
     columns = {name: pairs.columns[name] for name in wanted if name in pairs.columns}
     if not traits.multivariable:

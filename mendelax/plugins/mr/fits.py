@@ -91,11 +91,11 @@ class MethodFits:
     def title(self) -> str:
         return self.mr.title or self.name
 
-    def effect(self, statistic: str) -> Float[np.ndarray, "pair #exposure"]:
+    def effect(self, statistic: str) -> Float[np.ndarray, "pair exposure_or_one"]:
         """A column of the effect's summary."""
         return self._by_pair(self.summary.get(statistic))
 
-    def statistic(self, name: str) -> Float[np.ndarray, "pair #exposure"]:
+    def statistic(self, name: str) -> Float[np.ndarray, "pair exposure_or_one"]:
         """A further result; NaN if the method gives none."""
         return self._by_pair(self.statistics.get(name))
 
