@@ -209,7 +209,7 @@ def test_the_oracle_sees_only_valid_variants(command):
 
 
 def test_a_setting_replaces_those_that_follow_from_it():
-    design = mx.workflows.running.catalogue.registry_with().design("mrmix-a")
+    design = mx.runtime.catalogue.registry_with().design("mrmix-a")
     cells = replicates.cells_of("mrmix-a", design, {"theta": 0, "valid": 0.5, "nx": "3e5"})
     assert [cell.ny for cell in cells] == [3e5, 1e5]
     assert len(replicates.cells_of("mrmix-a", design, {"nx": 3e5, "ny": 7e4})) == 6
