@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.scipy.linalg import solve_triangular
 from jax.scipy.special import betainc, erfc, gammaln, xlogy
+from jaxtyping import Bool, Float
 
 COLLINEAR = "the exposure effects are zero or collinear"
 SINGULAR_LD = "the LD matrix is not positive definite"
@@ -28,11 +29,11 @@ class Regression(NamedTuple):
         collinear: The design is singular to working precision.
     """
 
-    coefficients: Array
-    covariance: Array
-    residuals: Array
-    q: Array
-    collinear: Array
+    coefficients: Float[Array, " term"]
+    covariance: Float[Array, "term term"]
+    residuals: Float[Array, " variant"]
+    q: Float[Array, ""]
+    collinear: Bool[Array, ""]
 
     @property
     def se(self) -> Array:
@@ -47,11 +48,11 @@ class Deletions(NamedTuple):
         residual_variances: Their variances, which include that fit's error.
     """
 
-    coefficients: Array
-    se: Array
-    q: Array
-    residuals: Array
-    residual_variances: Array
+    coefficients: Float[Array, "term variant"]
+    se: Float[Array, "term variant"]
+    q: Float[Array, " variant"]
+    residuals: Float[Array, " variant"]
+    residual_variances: Float[Array, " variant"]
 
 
 class Whitening(NamedTuple):
@@ -61,7 +62,7 @@ class Whitening(NamedTuple):
         factor: The Cholesky factor of the LD matrix; None if there is no such matrix.
     """
 
-    factor: Array | None = None
+    factor: Float[Array, "variant variant"] | None = None
 
     @classmethod
     def of(cls, ld: Array | None) -> "Whitening":
@@ -106,22 +107,47 @@ def cross_products(left: Array, right: Array) -> Array:
     return (left[:, None] * right).sum(axis=-1)
 
 
-def invert(matrix: Array) -> Array:
-    """Invert a small positive definite matrix by sweeping, which batches far better than LAPACK."""
-    if len(matrix) == 1:
-        return 1 / matrix
+def invert(matrix: Float[Array, "row row"]) -> Float[Array, "row row"]:
+    """The inverse of a symmetric positive definite matrix."""
+    return invert_with_log_determinant(matrix)[0]
 
-    def sweep(index: Array, swept: Array) -> Array:
+
+def invert_with_log_determinant(
+    matrix: Float[Array, "row row"],
+) -> tuple[Float[Array, "row row"], Float[Array, ""]]:
+    """Invert a symmetric matrix by the sweep operator.
+
+    Over a batch of small matrices this vectorises, where LAPACK would loop.
+
+    Returns:
+        The inverse, and the log determinant, which is NaN unless the matrix is positive definite.
+    """
+    if len(matrix) <= 1:
+        return 1 / matrix, jnp.log(matrix).sum()
+
+    def sweep(swept: Array, index: Array) -> tuple[Array, Array]:
         row, pivot = swept[index], swept[index, index]
         here = jnp.arange(len(swept)) == index
         edge = jnp.where(here, -1, row)
-        return jnp.where(here[:, None] | here, 0, swept) - edge[:, None] * edge / pivot
+        kept = jnp.where(here[:, None] | here, 0, swept)
+        return kept - edge[:, None] * edge / pivot, jnp.log(pivot)
 
-    return -jax.lax.fori_loop(0, len(matrix), sweep, matrix)
+    swept, log_pivots = jax.lax.scan(sweep, matrix, jnp.arange(len(matrix)))
+    return -swept, log_pivots.sum()
 
 
-def least_squares(design: Array, response: Array) -> Regression:
-    """Regress on the rows of `design`, with no intercept. The errors must have unit variance."""
+def least_squares(
+    design: Float[Array, "term variant"], response: Float[Array, " variant"]
+) -> Regression:
+    """Regress a response on some terms, with no intercept.
+
+    Args:
+        design: The terms, each divided by the response's standard errors.
+        response: Divided likewise, so that its errors have unit variance.
+
+    Returns:
+        The coefficients with their covariance, and the residuals.
+    """
     gram = cross_products(design, design)
     inverse = invert(gram)
     inflation = jnp.diag(inverse) * jnp.diag(gram)
@@ -132,8 +158,19 @@ def least_squares(design: Array, response: Array) -> Regression:
     return Regression(coefficients, covariance, residuals, (residuals**2).sum(), collinear)
 
 
-def leave_one_out(fit: Regression, design: Array, residuals: Array) -> Deletions:
-    """Update `fit` for each deletion. A variant that the fit cannot do without gets NaN."""
+def leave_one_out(
+    fit: Regression, design: Float[Array, "term variant"], residuals: Float[Array, " variant"]
+) -> Deletions:
+    """Update a fit for the deletion of each variant in turn.
+
+    Args:
+        fit: What `least_squares` gave for this design.
+        design: The terms of that fit.
+        residuals: Each variant's own part of the fit's residuals.
+
+    Returns:
+        The fits. A variant that the fit cannot do without gets NaN.
+    """
     influence = combine(fit.covariance, design)
     free = 1 - (influence * design).sum(axis=0)
     variances = jnp.where(free > 1 / _MOST_INFLATION, 1 / free, jnp.nan)

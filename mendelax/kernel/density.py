@@ -207,6 +207,10 @@ class Density:
     def parameters(self, position: Array) -> Parameters:
         return self.space.constrain(position).parameters
 
+    def draw_reference(self, key: Array) -> Array:
+        """One position from the distribution at which tempering starts."""
+        return self.space.draw(key)
+
     def log_prob(self, position: Array) -> Array:
         """The log density at one position. It can be differentiated."""
         point = self.space.constrain(position)

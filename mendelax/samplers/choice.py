@@ -34,8 +34,9 @@ def choose_samplers(
     """
     preferred = model.preferred_sampler()
     if choice != "auto":
-        same = isinstance(preferred, Sampler) and preferred.name == choice
-        first = _configured(preferred if same else choice, settings)
+        if isinstance(preferred, Sampler) and isinstance(choice, str):
+            choice = preferred.stand_in_for(choice) or choice
+        first = _configured(choice, settings)
         return (first, *first.harder()), "as asked"
     wanted, reason = (preferred, "the model prefers it") if preferred else _by_shape(model, sets)
     first = _configured(wanted, settings)

@@ -6,20 +6,21 @@ from where they stopped; and only the model's derived quantities are kept.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, ClassVar, NamedTuple
+from dataclasses import replace
+from typing import ClassVar, TypeVar
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from tqdm import tqdm
 
+from mendelax.findings import Finding, doubt, split_code
 from mendelax.kernel.data import Data, DataSets, identities_of
 from mendelax.kernel.engine import Engine
 from mendelax.kernel.model import ExactBlock, Model, Parameters
 from mendelax.kernel.progress import progress
+from mendelax.kernel.sampler import ChainDraws, Chains, Convergence, Sampler
 from mendelax.kernel.settings import require
 from mendelax.kernel.task import Buckets, Output, Task
 from mendelax.samplers.convergence import failed_checks
@@ -27,47 +28,21 @@ from mendelax.samplers.convergence import failed_checks
 _DRAWS_PER_CALL = 250
 # Above this, the draws so far are taken to be warm-up.
 _UNSETTLED_RHAT = 1.1
-# Four lanes to a vectorised call on a CPU, as long as their states are small.
+# Four states to a vectorised call on a CPU, as long as their states are small.
 _LEAST_FOOTPRINT = 8192
 
-Draws = dict[str, np.ndarray]
+Value = TypeVar("Value")
+# A chain's parameters, and how often each element has moved.
+_Progress = tuple[Parameters, Parameters]
 
 
-class Verdict(NamedTuple):
-    """How well some draws have mixed, at the worst of what the caller watches."""
-
-    least_ess: float
-    worst_rhat: float
-    largest_mcse: float
-
-    @property
-    def problems(self) -> list[str]:
-        checks: dict[str, Any] = {
-            "least_ess": np.asarray(self.least_ess),
-            "worst_rhat": np.asarray(self.worst_rhat),
-        }
-        return [message for message, failed in failed_checks(checks).items() if failed]
+def convergence_doubts(convergence: Convergence) -> list[Finding]:
+    """A doubt for each of the usual bounds on ESS and R-hat that the chains miss."""
+    checks = {name: np.asarray(getattr(convergence, name)) for name in ("least_ess", "worst_rhat")}
+    return [doubt(*split_code(flag)) for flag, failed in failed_checks(checks).items() if failed]
 
 
-@dataclass(frozen=True)
-class Chains:
-    """The outcome of a run.
-
-    Attributes:
-        draws: By name, (chain, draw, ...), in single precision.
-        moved: By parameter, the share of the last sweeps that changed each element.
-        sweeps: Per chain, warm-up included.
-        thin: Sweeps from one draw to the next.
-    """
-
-    draws: Draws
-    moved: Draws
-    verdict: Verdict
-    sweeps: int
-    thin: int
-
-
-class ExtendedGibbs(eqx.Module):
+class ExtendedGibbs(Sampler):
     """Doubles the length of its chains until they pass their checks, or reach `most_sweeps`.
 
     The model's exact blocks must cover all its parameters, and it must define `starts`.
@@ -75,7 +50,7 @@ class ExtendedGibbs(eqx.Module):
     Attributes:
         warmup, most_sweeps: Sweeps per chain.
         draws: The most to keep per chain. Longer chains are thinned.
-        mcse: Go on, even once converged, until the verdict's Monte Carlo error is below this.
+        mcse: Go on, even once converged, until the largest Monte Carlo error is below this.
     """
 
     name: ClassVar[str] = "gibbs"
@@ -99,34 +74,34 @@ class ExtendedGibbs(eqx.Module):
             "gibbs.draws must be at most 100,000, and gibbs.warmup and most_sweeps 10,000,000.",
         )
 
-    def run(
+    def run_chains(
         self,
         model: Model,
         sets: Sequence[DataSets],
         engine: Engine,
-        judge: Callable[[Draws], Verdict],
+        judge: Callable[[ChainDraws], Convergence],
     ) -> Chains:
-        """Sample some lone data sets of one shape together. Each one's chains lie side by side."""
+        """Warm up, and then double the chains while `judge` finds them wanting."""
         with progress(self.name, unit="sweep") as bar:
-            lanes = _Lanes(model, _copies(sets, self.chains), engine, bar)
-            lanes.advance(1, -(-self.warmup // _DRAWS_PER_CALL))
+            states = _ChainStates(model, _copies(sets, self.chains), engine, bar)
+            states.advance(1, -(-self.warmup // _DRAWS_PER_CALL))
             calls, thin = 2, 1
-            draws = lanes.advance(calls, thin)
-            while self._needs_more(verdict := judge(draws), calls * thin * _DRAWS_PER_CALL):
+            draws = states.advance(calls, thin)
+            while self._needs_more(convergence := judge(draws), calls * thin * _DRAWS_PER_CALL):
                 if 2 * calls * _DRAWS_PER_CALL <= self.draws:
                     calls *= 2
                 else:
                     thin *= 2
                     draws = {name: each[:, 1::2] for name, each in draws.items()}
-                if verdict.worst_rhat > _UNSETTLED_RHAT:
-                    draws = lanes.advance(calls, thin)
+                if convergence.worst_rhat > _UNSETTLED_RHAT:
+                    draws = states.advance(calls, thin)
                 else:
-                    draws = _joined([draws, lanes.advance(calls // 2, thin)], axis=1)
-        return Chains(draws, lanes.moved, verdict, lanes.sweeps, thin)
+                    draws = _joined([draws, states.advance(calls // 2, thin)], axis=1)
+        return Chains(draws, states.moved, convergence, states.sweeps)
 
-    def _needs_more(self, verdict: Verdict, sweeps: int) -> bool:
-        wanting = bool(verdict.problems) or verdict.largest_mcse > self.mcse
-        return wanting and 2 * sweeps <= self.most_sweeps and not np.isnan(verdict.least_ess)
+    def _needs_more(self, convergence: Convergence, sweeps: int) -> bool:
+        wanting = bool(convergence_doubts(convergence)) or convergence.largest_mcse > self.mcse
+        return wanting and 2 * sweeps <= self.most_sweeps and not np.isnan(convergence.least_ess)
 
 
 class _ChainTask(Task):
@@ -137,12 +112,13 @@ class _ChainTask(Task):
     """
 
     method: Model
-    thin: Any = None
+    thin: np.ndarray | None = None
     size: int = 0
 
     def __call__(self, data: Data, key: Array) -> Output:
         data = self.method.prepare(data)
-        found = self._start(data, key) if self.thin is None else self._continue(data, key)
+        thin = self.thin
+        found = self._start(data, key) if thin is None else self._continue(data, key, thin)
         detail = {f"{kind}/{name}": each for kind in found for name, each in found[kind].items()}
         return Output(
             summary={}, row_summary={}, statistics={}, per_row={}, problems={}, cautions={},
@@ -165,13 +141,17 @@ class _ChainTask(Task):
 
     def _start(self, data: Data, key: Array) -> dict[str, Parameters]:
         starts = self.method.starts(data, key)
+        require(starts is not None, "Chains that are extended need the model to define `starts`.")
         assert starts is not None
         return {"state": {name: each[0] for name, each in starts.values.items()}}
 
-    def _continue(self, data: Data, key: Array) -> dict[str, Parameters]:
+    def _continue(self, data: Data, key: Array, thin: np.ndarray) -> dict[str, Parameters]:
         blocks = [block for block in self.method.blocks() if isinstance(block, ExactBlock)]
+        state = _with_prefix("state", data.constants)
+        uncovered = sorted(state.keys() - {name for block in blocks for name in block.names})
+        require(not uncovered, f"Chains that are extended need an exact block for {uncovered}.")
 
-        def sweep(count: Array, carried: Any) -> Any:
+        def sweep(count: Array, carried: _Progress) -> _Progress:
             old, moves = carried
             new = old
             for place, block in enumerate(blocks):
@@ -179,40 +159,40 @@ class _ChainTask(Task):
                 new = new | block.draw(own, new, data)
             return new, {name: moves[name] + (new[name] != old[name]) for name in old}
 
-        def draw(carried: Any, number: Array) -> tuple[Any, Parameters]:
-            carried = lax.fori_loop(number * self.thin, (number + 1) * self.thin, sweep, carried)
+        def draw(carried: _Progress, number: Array) -> tuple[_Progress, Parameters]:
+            carried = lax.fori_loop(number * thin, (number + 1) * thin, sweep, carried)
             derived = self.method.derived(carried[0], data)
-            return carried, {name: _compact(each) for name, each in derived.items()}
+            return carried, {name: _single_precision(each) for name, each in derived.items()}
 
-        state = _of_kind("state", data.constants)
         still = {name: jnp.zeros(each.shape) for name, each in state.items()}
         (state, moves), draws = lax.scan(draw, (state, still), jnp.arange(_DRAWS_PER_CALL))
-        moved = {name: each / (_DRAWS_PER_CALL * self.thin) for name, each in moves.items()}
+        moved = {name: each / (_DRAWS_PER_CALL * thin) for name, each in moves.items()}
         return {"state": state, "draws": draws, "moved": moved}
 
 
-class _Lanes:
+class _ChainStates:
     """The chains' current states, and the calls that move them on."""
 
     def __init__(self, model: Model, sets: DataSets, engine: Engine, progress: tqdm) -> None:
         self._model, self._sets, self._engine, self._progress = model, sets, engine, progress
         self._calls = self.sweeps = 0
-        self.moved: Draws = {}
+        self.moved: ChainDraws = {}
         self._size = sum(each[0].size for each in self._call(_ChainTask(model)).values())
 
-    def advance(self, calls: int, thin: int) -> Draws:
+    def advance(self, calls: int, thin: int) -> ChainDraws:
+        """Call the engine `calls` times, and keep one draw in every `thin` sweeps."""
         task, parts = _ChainTask(self._model, np.asarray(thin), self._size), []
         for _ in range(calls):
             found = self._call(task)
-            parts.append(_of_kind("draws", found))
+            parts.append(_with_prefix("draws", found))
             self.moved = {
-                name: each.mean(axis=0) for name, each in _of_kind("moved", found).items()
+                name: each.mean(axis=0) for name, each in _with_prefix("moved", found).items()
             }
             self.sweeps += _DRAWS_PER_CALL * thin
             self._progress.update(_DRAWS_PER_CALL * thin)
         return _joined(parts, axis=1)
 
-    def _call(self, task: Task) -> Draws:
+    def _call(self, task: Task) -> ChainDraws:
         chunks = self._engine.stream(task, self._sets, np.arange(len(self._sets)), self._calls)
         found = _joined([dict(output["detail"]) for _, output in chunks], axis=0)
         state = {name: each for name, each in found.items() if name.startswith("state/")}
@@ -222,6 +202,7 @@ class _Lanes:
 
 
 def _copies(sets: Sequence[DataSets], count: int) -> DataSets:
+    """A data set for each chain, with an identity, and so a random key, of its own."""
     each = [one for one in sets for _ in range(count)]
     return DataSets(
         _joined([dict(one.columns) for one in each], axis=0),
@@ -231,16 +212,17 @@ def _copies(sets: Sequence[DataSets], count: int) -> DataSets:
     )
 
 
-def _of_kind(kind: str, arrays: dict[str, Any]) -> dict[str, Any]:
-    split = ((*key.partition("/")[::2], each) for key, each in arrays.items())
-    return {name: each for prefix, name, each in split if prefix == kind}
+def _with_prefix(prefix: str, arrays: dict[str, Value]) -> dict[str, Value]:
+    """Those that are called `prefix/NAME`, by their NAME."""
+    start = f"{prefix}/"
+    return {key.removeprefix(start): each for key, each in arrays.items() if key.startswith(start)}
 
 
-def _joined(parts: list[Draws], axis: int) -> Draws:
+def _joined(parts: list[ChainDraws], axis: int) -> ChainDraws:
     """Empties the parts as it goes, so that the draws are never held twice."""
     return {name: np.concatenate([part.pop(name) for part in parts], axis) for name in [*parts[0]]}
 
 
-def _compact(values: Array) -> Array:
+def _single_precision(values: Array) -> Array:
     """Arrays in single precision. A lone number, such as a log likelihood, keeps its digits."""
     return values.astype(jnp.float32) if values.ndim and values.dtype.kind == "f" else values

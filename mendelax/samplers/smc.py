@@ -7,8 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from mendelax.kernel.density import Density
-from mendelax.kernel.sampler import Draws, Sampler
+from mendelax.kernel.sampler import Draws, Sampler, Target
 from mendelax.kernel.settings import require
 from mendelax.samplers.gaussians import Frame, fit_frame, standard_log_density
 from mendelax.samplers.weights import MOST_UNDEFINED_SHARE, UNDEFINED_DENSITY, kish_ess, possible
@@ -80,10 +79,10 @@ class SMC(Sampler):
         moves = min(2 * self.moves, _MOST_MOVES)
         return (replace(self, particles=more, moves=moves, memory=min(self.memory, 0.25)),)
 
-    def sample(self, density: Density, key: Array) -> Draws:
+    def sample(self, density: Target, key: Array) -> Draws:
         count = self.particles
         start_key, key = jax.random.split(key)
-        positions = jax.vmap(density.space.draw)(jax.random.split(start_key, count))
+        positions = jax.vmap(density.draw_reference)(jax.random.split(start_key, count))
         # Stage zero only evaluates these draws, so that the density is compiled once, not twice.
         swarm = _Swarm(positions, jnp.zeros(count), jnp.zeros(count))
         zero, none = jnp.zeros(()), jnp.zeros((), int)
@@ -110,7 +109,7 @@ class SMC(Sampler):
         positions = last.moves.swarm.positions
         return Draws(positions, weights, statistics, problems, families=last.families)
 
-    def _next_stage(self, density: Density, stage: _Stage, key: Array) -> _Stage:
+    def _next_stage(self, density: Target, stage: _Stage, key: Array) -> _Stage:
         from blackjax.smc.resampling import systematic
 
         resample_key, move_key = jax.random.split(key)
@@ -131,9 +130,7 @@ class SMC(Sampler):
             self._rejuvenate(density, moves, temperature, move_key),
         )
 
-    def _rejuvenate(
-        self, density: Density, moves: _Moves, temperature: Array, key: Array
-    ) -> _Moves:
+    def _rejuvenate(self, density: Target, moves: _Moves, temperature: Array, key: Array) -> _Moves:
         frame = fit_frame(moves.swarm.positions, jnp.full(self.particles, 1 / self.particles))
         before = _order_within_pairs(moves.swarm.positions)
         # The last stage's particles are the answer, so they get twice the forgetting.
@@ -157,7 +154,7 @@ class SMC(Sampler):
         )
 
 
-def _evaluate(density: Density, positions: Array) -> tuple[_Swarm, Array]:
+def _evaluate(density: Target, positions: Array) -> tuple[_Swarm, Array]:
     log_prob, log_reference = density.log_probs(positions)
     swarm = _Swarm(positions, possible(log_reference), possible(log_prob - log_reference))
     return swarm, jnp.isnan(log_prob).mean(dtype=positions.dtype)
@@ -185,7 +182,7 @@ def _order_within_pairs(positions: Array) -> Array:
 
 
 def _move(
-    density: Density, moves: _Moves, frame: Frame, temperature: Array, fresh: Array, luck: Array
+    density: Target, moves: _Moves, frame: Frame, temperature: Array, fresh: Array, luck: Array
 ) -> _Moves:
     old = moves.swarm
     proposed, correction = lax.cond(

@@ -12,6 +12,7 @@ from mendelax.plugins.network.moments import exclusive
 from mendelax.plugins.network.rgm.pull import PULLED
 from mendelax.report.words import counted, joined, number
 from mendelax.samplers.convergence import halves_gap
+from mendelax.samplers.extended import convergence_doubts
 
 _LEAST_F = 10
 _LARGEST_VARIANCE_RATIO = 5
@@ -23,7 +24,7 @@ _NEARLY_UNSTABLE, _LARGEST_SHARE_NEARLY_UNSTABLE = 0.95, 0.025
 def diagnostics(fit: NetworkFit) -> dict[str, Any]:
     """Numbers about the whole fit. Acceptance rates are percentages."""
     chains, (gaps, errors) = fit.chains, halves_gap(fit.draws["A_included"])
-    found = chains.verdict._asdict() | {
+    found = chains.convergence._asdict() | {
         "chains": fit.gibbs.chains,
         "sweeps_per_chain": chains.sweeps,
         "draws_per_chain": fit.draws["A"].shape[1],
@@ -65,7 +66,10 @@ def fit_faults(fit: NetworkFit) -> list[str]:
         "held at the limit of stability": pressing and fit.model.stable and _acting(fit).any(),
         "the published rebuild can make false edges and narrow intervals": fit.as_published,
     }
-    return [*fit.chains.verdict.problems, *(fault for fault in applies if applies[fault])]
+    return [
+        *(e.message for e in convergence_doubts(fit.chains.convergence)),
+        *(fault for fault in applies if applies[fault]),
+    ]
 
 
 def edge_statuses(fit: NetworkFit) -> np.ndarray:
@@ -94,7 +98,7 @@ def remark_on(fit: NetworkFit, notes: Findings) -> None:
     chains, selected = fit.chains, int(fit.edges["selected"].sum())
     notes.remark(
         f"network: {fit.gibbs.chains} chains of {chains.sweeps:,} sweeps; least ESS "
-        f"{chains.verdict.least_ess:,.0f}, worst R-hat {chains.verdict.worst_rhat:.3f}; "
+        f"{chains.convergence.least_ess:,.0f}, worst R-hat {chains.convergence.worst_rhat:.3f}; "
         f"{counted(selected, 'edge')} selected."
     )
     if fit.model.prior == "spike-and-slab":
@@ -113,7 +117,7 @@ def remark_on(fit: NetworkFit, notes: Findings) -> None:
 
 def _warnings(fit: NetworkFit) -> Iterator[str]:
     traits = fit.data.names.traits
-    if fit.chains.verdict.problems:
+    if convergence_doubts(fit.chains.convergence):
         yield "The chains have not converged. Raise gibbs.most_sweeps, or give an instrument map."
     if not fit.data.names.instruments:
         yield "Without instruments no edge is identified, and the prior decides their directions."

@@ -13,11 +13,12 @@ from mendelax.kernel.data import DataSets
 from mendelax.kernel.design import Batch, Design, FitMethod, Replicate
 from mendelax.kernel.engine import Engine
 from mendelax.kernel.metrics import Scores, average
+from mendelax.kernel.sampler import ChainDraws, Convergence
 from mendelax.kernel.settings import configure, require
 from mendelax.plugins.network.rgm.model import Network
 from mendelax.plugins.network.rgm.pull import pull_on
 from mendelax.plugins.network.rgm.system import spectral_radius
-from mendelax.samplers.extended import Draws, ExtendedGibbs, Verdict
+from mendelax.samplers.extended import ExtendedGibbs, convergence_doubts
 
 _LARGEST_RADIUS = 0.8
 _BINS = 5
@@ -139,19 +140,24 @@ def _fit_together(
 ) -> Iterator[tuple[np.ndarray, str]]:
     """For each set, a stack of matrices about its edges, and its status."""
 
-    def apart(draws: Draws) -> Iterator[Draws]:
+    def apart(draws: ChainDraws) -> Iterator[ChainDraws]:
         for first in range(0, len(draws["A"]), gibbs.chains):
             yield {name: each[first : first + gibbs.chains] for name, each in draws.items()}
 
-    def worst(draws: Draws) -> Verdict:
+    def worst(draws: ChainDraws) -> Convergence:
         ess, rhat, mcse = np.array([model.judge(own) for own in apart(draws)]).T
-        return Verdict(ess.min(), rhat.max(), mcse.max())
+        return Convergence(ess.min(), rhat.max(), mcse.max())
 
-    for one, own in zip(sets, apart(gibbs.run(model, sets, engine, worst).draws), strict=True):
-        yield _edges(model, one, own), "; ".join(model.judge(own).problems) or OK
+    for one, own in zip(
+        sets, apart(gibbs.run_chains(model, sets, engine, worst).draws), strict=True
+    ):
+        yield (
+            _edges(model, one, own),
+            "; ".join(each.message for each in convergence_doubts(model.judge(own))) or OK,
+        )
 
 
-def _edges(model: Network, one: DataSets, draws: Draws) -> np.ndarray:
+def _edges(model: Network, one: DataSets, draws: ChainDraws) -> np.ndarray:
     """The estimates, interval ends and probabilities, and which edges are selected and shifted."""
     ends = np.quantile(draws["A"], (0.025, 0.975), axis=(0, 1))
     estimate, probability = (draws[name].mean(axis=(0, 1)) for name in ("A", "A_probability"))

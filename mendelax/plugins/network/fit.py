@@ -9,11 +9,12 @@ import numpy as np
 from mendelax.errors import InputError
 from mendelax.kernel.data import DataSets
 from mendelax.kernel.engine import Engine
+from mendelax.kernel.sampler import ChainDraws, Chains
 from mendelax.plugins.network.graphs import is_selected, spectral_radii, total_effects
 from mendelax.plugins.network.moments import Moments
 from mendelax.plugins.network.rgm.pull import Pull, pull_on
 from mendelax.samplers.convergence import mixing_of
-from mendelax.samplers.extended import Chains, Draws, ExtendedGibbs
+from mendelax.samplers.extended import ExtendedGibbs
 
 Summary = dict[str, np.ndarray]
 
@@ -49,7 +50,7 @@ class NetworkFit:
             # Rebuilt covariances only repeat what the instruments say. Independent errors would
             # count them as new evidence and narrow every interval; a free covariance absorbs them.
             sampled = replace(model, errors="inverse-wishart")
-        chains = gibbs.run(sampled, [data_set(data)], engine, sampled.judge)
+        chains = gibbs.run_chains(sampled, [data_set(data)], engine, sampled.judge)
         if not np.isfinite(chains.draws["A"]).all():
             raise InputError(
                 f"{data.source}: the sampler met numbers that are not finite. Remove nearly "
@@ -58,7 +59,7 @@ class NetworkFit:
         return cls(data, model, gibbs, engine.seed, chains, as_published and data.rebuilt)
 
     @property
-    def draws(self) -> Draws:
+    def draws(self) -> ChainDraws:
         return self.chains.draws
 
     def mean(self, name: str) -> np.ndarray:

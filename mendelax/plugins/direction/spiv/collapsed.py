@@ -39,11 +39,11 @@ class Collapsed:
     dimension = DIMENSION
 
     def __init__(self, chart: Chart) -> None:
-        self.chart, self.space = chart, self
+        self.chart = chart
         self.priors = mixtures(chart.known)
         self._centre, self._scale = chart.guess()
 
-    def draw(self, key: Array) -> Array:
+    def draw_reference(self, key: Array) -> Array:
         return jax.random.logistic(key, (DIMENSION,))
 
     def log_probs(self, positions: Array) -> tuple[Array, Array]:

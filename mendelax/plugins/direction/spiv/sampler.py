@@ -121,7 +121,7 @@ class CollapsedSMC(SMC):
     def _approximate(self, collapsed: Collapsed, key: Array) -> Draws:
         """One run. A position is the coordinates, u, wg, the outcome's errors and a log weight."""
         key, effects_key = jax.random.split(key)
-        tempered = SMC.sample(self, cast(Density, collapsed), key)
+        tempered = SMC.sample(self, collapsed, key)
         terms = collapsed.terms(tempered.positions)
         drawn = draw_effects(collapsed.priors, *terms[1:5], effects_key)
         gained = jax.nn.logsumexp(drawn.log_weights) - np.log(self.particles)

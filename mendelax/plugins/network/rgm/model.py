@@ -11,6 +11,7 @@ from jax import Array
 
 from mendelax.kernel.data import Data, DataSets
 from mendelax.kernel.model import ExactBlock, Model, Parameters, Starts
+from mendelax.kernel.sampler import ChainDraws, Convergence
 from mendelax.kernel.settings import require
 from mendelax.plugins.network.rgm import coefficients, covariances
 from mendelax.plugins.network.rgm.algebra import eliminate
@@ -25,7 +26,6 @@ from mendelax.plugins.network.rgm.system import (
     spectral_radius,
 )
 from mendelax.samplers.convergence import mixing_of
-from mendelax.samplers.extended import Draws, Verdict
 from mendelax.samplers.gibbs import Gibbs
 
 _POSITIVE = (
@@ -191,10 +191,10 @@ class Network(Model):
         found["log_likelihood"] = self.joint_log_likelihood(p, data)
         return found | _without_unused(found, data)
 
-    def judge(self, draws: Draws) -> Verdict:
+    def judge(self, draws: ChainDraws) -> Convergence:
         """Chains are compared on the effects, as mirrored solutions have the same likelihood."""
         mixed = {name: mixing_of(draws[name], ranked) for name, ranked in _WATCHED.items()}
-        return Verdict(
+        return Convergence(
             least_ess=float(np.min([each.ess.min() for each in mixed.values()])),
             worst_rhat=float(np.max([each.rhat.max() for each in mixed.values()])),
             largest_mcse=float(mixed["A_probability"].mcse(draws["A_probability"]).max()),

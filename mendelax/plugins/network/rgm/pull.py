@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mendelax.kernel.sampler import ChainDraws
 from mendelax.plugins.network.graphs import is_selected, unidentified
 from mendelax.plugins.network.instrumental import EdgeCovariance
 from mendelax.plugins.network.rgm.model import Network
-from mendelax.samplers.extended import Draws
 
 PULLED = "shifted by the prior of sparse confounding: use errors=inverse-wishart"
 
@@ -34,7 +34,7 @@ class Pull(NamedTuple):
         return is_selected(probability, *ends)
 
 
-def pull_on(model: Network, draws: Draws, constants: Mapping[str, np.ndarray]) -> Pull:
+def pull_on(model: Network, draws: ChainDraws, constants: Mapping[str, np.ndarray]) -> Pull:
     """Edges that the instruments do not identify are left out: they have a status of their own."""
     acting, none = _acting(draws, constants), np.zeros(draws["A"].shape[2:], bool)
     if model.errors != "sparse" or not acting.any():
@@ -50,7 +50,7 @@ def pull_on(model: Network, draws: Draws, constants: Mapping[str, np.ndarray]) -
     return Pull(shift, judged & ((size > _MOST_OWN) | (strained & strained[:, None])))
 
 
-def _gradient(model: Network, draws: Draws) -> np.ndarray:
+def _gradient(model: Network, draws: ChainDraws) -> np.ndarray:
     """Of the log error prior in the edges, with the covariance of the traits' residuals held."""
     errors, linked = draws["Sigma"], draws["link_probability"]
     slopes = -_mean(errors * (linked / model.omega1 + (1 - linked) / model.omega2))
@@ -59,7 +59,7 @@ def _gradient(model: Network, draws: Draws) -> np.ndarray:
     return -slopes @ np.linalg.solve(system, _mean(errors)).T
 
 
-def _acting(draws: Draws, constants: Mapping[str, np.ndarray]) -> np.ndarray:
+def _acting(draws: ChainDraws, constants: Mapping[str, np.ndarray]) -> np.ndarray:
     own = constants["own"]
     acting = np.zeros((len(own), len(constants["moments"]) - len(own)), bool)
     trait, slot = np.nonzero((own >= 0) & (_mean(draws["B_probability"]) > 0.5))
