@@ -11,6 +11,8 @@ from typing import Literal, Self
 
 import polars as pl
 
+_ROWS_READ_BACK = 1 << 19
+
 
 class FramesOnDisk:
     """Numbered groups of rows in a temporary file, which has no name and so is never left behind.
@@ -95,3 +97,13 @@ def in_chunks(frames: Iterable[pl.DataFrame], size: int) -> Iterator[pl.DataFram
             waiting = [rows.tail(count)]
     if count:
         yield pl.concat(waiting, rechunk=True)
+
+
+def query_in_chunks(query: pl.LazyFrame, size: int) -> Iterator[pl.DataFrame]:
+    """A query's rows, `size` at a time. It runs once, and its rows wait in a temporary file."""
+    with tempfile.TemporaryFile(prefix="mendelax-") as file:
+        query.sink_parquet(file, compression="lz4", statistics=False)
+        file.seek(0)
+        stored, step = pl.scan_parquet(file), size * (_ROWS_READ_BACK // size + 1)
+        for start in range(0, stored.select(pl.len()).collect().item(), step):
+            yield from stored.slice(start, step).collect().iter_slices(size)

@@ -1,8 +1,7 @@
 """A local LD panel, in one set of files or one per chromosome."""
 
 import os
-import re
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,17 +11,13 @@ import polars as pl
 from mendelax.errors import InputError
 from mendelax.io import identity
 from mendelax.io.cells import label
-from mendelax.io.genotypes import MISSING, Bed, Genotypes, Pgen, Vcf, reading
+from mendelax.io.genotypes import MISSING, PANEL_READERS, PanelGenotypes, reading
 from mendelax.io.harmonise import TRUST_LETTERS
 from mendelax.io.matching import IDENTITY, Judge, counted_links, links
+from mendelax.io.plink_lists import genotype_files
 
 FEWEST_PEOPLE = 50
 _GENOTYPES_AT_ONCE = 1 << 24
-_KINDS: dict[str, Callable[[Path], Genotypes]] = {
-    ".bed": Bed,
-    ".pgen": Pgen,
-    **dict.fromkeys((".vcf.gz", ".vcf.bgz", ".vcf", ".bcf"), Vcf),
-}
 # A variant's place is its file's number above these bits, and its number in the file below.
 _PLACE_BITS = 32
 
@@ -32,11 +27,11 @@ class Panel:
     """Genotypes of people from the studies' ancestry. Variants are addressed by `place`."""
 
     name: str
-    parts: Sequence[Genotypes]
+    parts: Sequence[PanelGenotypes]
 
     @property
     def people(self) -> int:
-        return self.parts[0].people
+        return len(self.parts[0].founders)
 
     @property
     def files(self) -> tuple[Path, ...]:
@@ -130,33 +125,19 @@ def _frequencies(counts: np.ndarray) -> np.ndarray:
 def open_panel(source: str | os.PathLike) -> Panel:
     """Open a panel by its prefix or by any of its files."""
     name = str(source)
-    found = genotype_files(Path(source).expanduser(), _KINDS)
+    found = genotype_files(Path(source).expanduser(), PANEL_READERS)
     if not found:
         raise InputError(
             f"{name}: no LD panel is there. Give the prefix of PLINK files (.bed, .bim and .fam, "
             "or .pgen, .pvar and .psam), or a VCF."
         )
-    parts = [_KINDS[suffix](path) for path, suffix in found]
-    if len({part.people for part in parts}) > 1:
+    parts = [PANEL_READERS[suffix](path, "an LD panel") for path, suffix in found]
+    people = len(parts[0].founders)
+    if any(len(part.founders) != people for part in parts):
         raise InputError(f"{name}: its files hold different people. Use one cohort throughout.")
-    if parts[0].people < FEWEST_PEOPLE:
+    if people < FEWEST_PEOPLE:
         raise InputError(
-            f"{name} has {parts[0].people} unrelated people, too few to estimate LD. "
+            f"{name} has {people} unrelated people, too few to estimate LD. "
             f"Use a panel of at least {FEWEST_PEOPLE}."
         )
     return Panel(name, parts)
-
-
-def genotype_files(given: Path, suffixes: Collection[str]) -> list[tuple[Path, str]]:
-    """The files of one kind that a prefix or a file's name stands for, each with its suffix."""
-    stated = re.sub(r"\.(pvar(\.zst)?|psam)$", ".pgen", re.sub(r"\.(bim|fam)$", ".bed", given.name))
-    folder = sorted(given.parent.iterdir()) if given.parent.is_dir() else []
-    prefix = re.escape(given.name)
-    patterns = [re.escape(stated), prefix + "{}", prefix + r"[._-]?(chr)?(\d\d?|X){}"]
-    for pattern in patterns:
-        for suffix in suffixes:
-            wanted = re.compile(pattern.replace("{}", re.escape(suffix)))
-            found = [p for p in folder if p.name.endswith(suffix) and wanted.fullmatch(p.name)]
-            if found:
-                return [(path, suffix) for path in found]
-    return []

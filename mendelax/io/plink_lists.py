@@ -1,10 +1,11 @@
-"""PLINK's text files: the variants in a .bim or .pvar, and the people in a .fam or .psam."""
+"""The files around genotypes: which belong together, and their lists of variants and people."""
 
+import itertools
 import re
 import sys
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
-import numpy as np
 import polars as pl
 
 from mendelax.errors import InputError
@@ -25,6 +26,32 @@ VARIANT_COLUMNS = {
     "other_allele": "REF",
 }
 _BIM = ("CHROM", "ID", "CM", "POS", "ALT", "REF")
+_PEOPLE = pl.Schema({"family": pl.String, "person": pl.String, "founder": pl.Boolean})
+_NO_ID = re.compile("(?i)#|[FI]ID$")
+
+
+def genotype_files(given: Path, suffixes: Collection[str]) -> list[tuple[Path, str]]:
+    """The files of one kind that a prefix or a file's name stands for, each with its suffix."""
+    stated = re.sub(r"\.(pvar(\.zst)?|psam)$", ".pgen", re.sub(r"\.(bim|fam)$", ".bed", given.name))
+    folder = sorted(given.parent.iterdir()) if given.parent.is_dir() else []
+    prefix = re.escape(given.name)
+    patterns = [re.escape(stated), prefix + "{}", prefix + r"[._-]?(chr)?(\d\d?|X){}"]
+    for pattern in patterns:
+        for suffix in suffixes:
+            wanted = re.compile(pattern.replace("{}", re.escape(suffix)))
+            found = [p for p in folder if p.name.endswith(suffix) and wanted.fullmatch(p.name)]
+            if found:
+                return [(path, suffix) for path in found]
+    return []
+
+
+def beside(path: Path, *suffixes: str) -> Path:
+    """The file with the same prefix and the first of these suffixes to exist."""
+    for suffix in suffixes:
+        if (found := path.with_name(path.stem + suffix)).is_file():
+            return found
+    message = f"{path} has no {suffixes[0]} file beside it. Put the three files together."
+    raise InputError(message, "missing-file")
 
 
 def variant_file(path: Path) -> tuple[pl.LazyFrame, str | None]:
@@ -32,7 +59,7 @@ def variant_file(path: Path) -> tuple[pl.LazyFrame, str | None]:
     lines = first_lines(path)
     comments = [line for line in lines if line.startswith("#")]
     if len(comments) == len(lines):
-        raise InputError(f"{path} lists no variants. Copy it again.")
+        raise InputError(f"{path} lists no variants. Copy it again.", "no-rows")
     rows = _streamed(path, lines, comments)
     rows = _tidied(path).lazy() if rows is None else rows
     # R writes the position 100000 as 1e+05.
@@ -84,31 +111,55 @@ def _tidied(path: Path) -> pl.DataFrame:
     if not set(VARIANT_COLUMNS.values()) <= columns.keys():
         raise InputError(
             f"{path} is not a list of variants. Give it the columns {', '.join(_BIM)} in that "
-            "order, or a header that names them."
+            "order, or a header that names them.",
+            "missing-column",
         )
     rows = all_rows(table).select(**columns)
     return rows.with_columns(positions(rows, "POS", str(path)))
 
 
-def founders(path: Path) -> tuple[int, np.ndarray]:
-    """How many people there are, and which have no parent named: PLINK's basis for LD."""
-    parents, widths, founder = [2, 3], range(0), []
-    for number, line in enumerate(each_line(path), start=1):
-        if not line.strip() or line.startswith("##"):
-            continue
+def read_people(path: Path) -> pl.DataFrame:
+    """The people in a .fam, a .psam or a BGEN file's .sample.
+
+    Returns:
+        Their `family`, which may be null, `person`, and whether they are a `founder`, with no
+        parent named.
+    """
+    lines = (
+        (number, line)
+        for number, line in enumerate(each_line(path), start=1)
+        if line.strip() and not line.startswith("##")
+    )
+    has_family, parents, widths = True, [2, 3], range(0)
+    if path.suffix == ".sample":
+        # The second line gives the columns' types.
+        header = " ".join(line for _, line in itertools.islice(lines, 2)).upper().split()
+        has_family, parents, widths = header[1:2] == ["ID_2"], [], range(1, sys.maxsize)
+    rows = []
+    for number, line in lines:
         cells = split(line, " ")
         if not widths and line.split()[0] in ("#FID", "#IID"):
+            has_family = line.split()[0] == "#FID"
             parents = [place for place, name in enumerate(cells) if name in ("PAT", "MAT")]
             # Later columns may be empty or hold spaces.
             widths = range(max(parents, default=0) + 1, sys.maxsize)
             continue
         widths = widths or range(len(cells), len(cells) + 1)
-        if len(cells) not in widths or re.match("(?i)#|[FI]ID$", cells[0]):
+        if len(cells) not in widths or len(cells) <= has_family or _NO_ID.match(cells[0]):
             raise _not_a_person(path, number, line)
-        founder.append(all(cells[k] in ("0", "NA") for k in parents if k < len(cells)))
-        if len(founder) > MOST_PEOPLE:
-            raise InputError(f"{path} lists over {MOST_PEOPLE:,} people, the limit. Use a subset.")
-    return len(founder), np.flatnonzero(founder)
+        founder = all(cells[k] in ("0", "NA") for k in parents if k < len(cells))
+        rows.append((cells[0] if has_family else None, cells[has_family], founder))
+        if len(rows) > MOST_PEOPLE:
+            message = f"{path} lists over {MOST_PEOPLE:,} people, the limit. Use a subset."
+            raise InputError(message, "over-limit")
+    if not rows:
+        raise InputError(f"{path} lacks sample ids. Copy it again.", "no-sample-ids")
+    return pl.DataFrame(rows, _PEOPLE, orient="row")
+
+
+def people_named(ids: Sequence[str]) -> pl.DataFrame:
+    """The same for a file that gives only an id for each person."""
+    return pl.DataFrame([(None, each, True) for each in ids], _PEOPLE, orient="row")
 
 
 def _not_a_person(path: Path, number: int, line: str) -> InputError:
@@ -116,5 +167,6 @@ def _not_a_person(path: Path, number: int, line: str) -> InputError:
     return InputError(
         f"{path}: line {number} is not a person, or not as wide as the first line: "
         f"{line.strip()[:80]!r}. Give each person a line, with spaces or tabs between cells and "
-        "none within them. Only a header that starts with #FID or #IID may come first."
+        "none within them. Only a header that starts with #FID or #IID may come first.",
+        "not-a-person",
     )

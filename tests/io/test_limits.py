@@ -35,7 +35,7 @@ def correlated(path):
         (instruments, "MOST_EXPOSURES", 2, instruments.read_pairs, EXPOSURES),
         (ld_matrix, "MOST_VARIANTS", 2, ld_matrix.read_matrix, "1 0.1\n0.1 1\n"),
         (ld_matrix, "MOST_CORRELATIONS", 4, correlated, PAIR),
-        (plink_lists, "MOST_PEOPLE", 2, plink_lists.founders, "f a 0 0 1 1\nf b 0 0 1 1\n"),
+        (plink_lists, "MOST_PEOPLE", 2, plink_lists.read_people, "f a 0 0 1 1\nf b 0 0 1 1\n"),
         (people, "MOST_COLUMNS", 4, covariates, "x,y\n1,a\n2,b\n3,c\n"),
         (instrument_map, "LONGEST_JSON", 6, instrument_map.read_json, "[1, 0]"),
     ],

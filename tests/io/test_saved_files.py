@@ -7,7 +7,7 @@ import pytest
 from mendelax.errors import InputError
 from mendelax.io.genotypes import Vcf
 from mendelax.io.ld_matrix import read_matrix
-from mendelax.io.plink_lists import founders, variant_file
+from mendelax.io.plink_lists import read_people, variant_file
 from mendelax.io.tables import read_table
 from mendelax.plugins.direction.inputs import Roles, read_biomarker_study
 from mendelax.plugins.network.cohort import read_cohort
@@ -56,14 +56,14 @@ def test_a_position_with_a_thousands_point_is_refused(tmp_path):
     ],
 )
 def test_founders(tmp_path, text):
-    people, places = founders(write(tmp_path, text))
-    assert (people, places.tolist()) == (3, [0, 2])
+    people = read_people(write(tmp_path, text))
+    assert people["person", "founder"].rows() == [("a", True), ("b", False), ("c", True)]
 
 
 @pytest.mark.parametrize("top", ["Cohort 1\n", "FID IID PAT MAT SEX PHENO\n", "# a b 0 0 1\n"])
 def test_a_line_that_would_shift_the_people_is_refused(tmp_path, top):
     with pytest.raises(InputError, match="is not a person"):
-        founders(write(tmp_path, top + "f a 0 0 1 -9\n"))
+        read_people(write(tmp_path, top + "f a 0 0 1 -9\n"))
 
 
 VCF = """##fileformat=VCFv4.2
@@ -75,7 +75,7 @@ VCF = """##fileformat=VCFv4.2
 
 
 def test_a_vcf_may_end_with_a_blank_line(tmp_path):
-    panel = Vcf(write(tmp_path, VCF + "\n", "a.vcf"))
+    panel = Vcf(write(tmp_path, VCF + "\n", "a.vcf"), "a panel")
     assert panel.variants.collect()["id"].to_list() == ["rs1"]
     assert panel.counts(np.array([0])).tolist() == [[1, 2]]
 
@@ -83,7 +83,7 @@ def test_a_vcf_may_end_with_a_blank_line(tmp_path):
 @pytest.mark.parametrize("end", ["  \n", "1", "1\t200\trs2", "1\t200\trs2\tA\tG\t.\t.\t.\tGT\t0/1"])
 def test_a_broken_line_of_a_vcf_is_placed(tmp_path, end):
     with pytest.raises(InputError, match="after 1:100 is blank, cut short"):
-        Vcf(write(tmp_path, VCF + end, "a.vcf"))
+        Vcf(write(tmp_path, VCF + end, "a.vcf"), "a panel").counts(np.array([0]))
 
 
 MATRIX = "1\t0.5\t-0.2\n0.5\t1\t0.1\n-0.2\t0.1\t1\n"

@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,9 @@ import polars as pl
 
 from mendelax.errors import InputError
 from mendelax.findings import Findings
-from mendelax.io.dosages import Piece, open_dosages
+from mendelax.io.files import natural_order
+from mendelax.io.genotypes import READERS, Genotypes, Stretch
+from mendelax.io.plink_lists import genotype_files
 from mendelax.kernel.devices import cpu_cores, serial_blas
 from mendelax.kernel.threads import ahead
 from mendelax.plugins.scan.inputs import CheckTraits, Part, ScanInput, chunk_size
@@ -33,7 +36,7 @@ def from_genotypes(
     pheno, covar = _tables(options)
     traits, name = pheno.values.columns, str(options.genotypes)
     check(len(traits))
-    parts = open_dosages(options.genotypes)
+    parts = _open(options.genotypes)
     sample = _sample(pheno, covar, parts[0].people, options, notes)
     most = int(
         np.clip(_MOST_CROSS_PRODUCTS // sample.basis.shape[1] ** 2, 16, _MOST_VARIANTS_AT_ONCE)
@@ -44,7 +47,7 @@ def from_genotypes(
     def in_parts(needed: Callable[[int], bool]) -> Iterator[Part]:
         numbers = itertools.count()
         for files in parts:
-            for pieces in _grouped(files.pieces(sample.places, most), chunk_size(len(traits))):
+            for pieces in _grouped(files.stretches(sample.places, most), chunk_size(len(traits))):
                 if not needed(next(numbers)):
                     yield pl.DataFrame
                 elif files.seekable:
@@ -65,11 +68,29 @@ def from_genotypes(
     )
 
 
-def _grouped(pieces: Iterable[Piece], size: int) -> Iterator[Iterator[Piece]]:
+def _open(source: str | Path) -> list[Genotypes]:
+    """Open genotypes by their prefix or by any of their files. A prefix may cover chromosomes."""
+    found = genotype_files(Path(source).expanduser(), READERS)
+    if not found:
+        raise InputError(
+            f"{source}: no genotypes are there. Give the prefix of PLINK files (.bed, .bim and "
+            ".fam, or .pgen, .pvar and .psam), a VCF or a BGEN file.",
+            "missing-file",
+        )
+    found.sort(key=lambda each: natural_order(each[0]))
+    sets = [READERS[suffix](path, "genotypes") for path, suffix in found]
+    ids = [each.people["family", "person"] for each in sets]
+    if not all(each.equals(ids[0]) for each in ids):
+        message = f"{source}: its files list different people. Scan each on its own."
+        raise InputError(message, "different-people")
+    return sets
+
+
+def _grouped(pieces: Iterable[Stretch], size: int) -> Iterator[Iterator[Stretch]]:
     """Runs of about `size` variants. None is held, as the pieces of a VCF hold their dosages."""
     start = 0
 
-    def number(piece: Piece) -> int:
+    def number(piece: Stretch) -> int:
         nonlocal start
         start += len(piece.variants)
         return (start - 1) // size
@@ -77,7 +98,7 @@ def _grouped(pieces: Iterable[Piece], size: int) -> Iterator[Iterator[Piece]]:
     return (group for _, group in itertools.groupby(pieces, number))
 
 
-def _regressed(pieces: Iterable[Piece], **context: Any) -> pl.DataFrame:
+def _regressed(pieces: Iterable[Stretch], **context: Any) -> pl.DataFrame:
     with serial_blas:
         each = ahead(partial(_scored, **context), pieces, min(cpu_cores(), _MOST_THREADS))
         return pl.concat(each, rechunk=True)
@@ -129,7 +150,7 @@ def _sample(
     return sample
 
 
-def _scored(piece: Piece, sample: Sample, traits: list[str], partitions: bool) -> pl.DataFrame:
+def _scored(piece: Stretch, sample: Sample, traits: list[str], partitions: bool) -> pl.DataFrame:
     scores, rows = sample.score(piece.blocks()), labels_of(piece.variants, _LABEL_COLUMNS)
     several = pl.col("effect_allele").str.contains(",", literal=True)
     faults = [(pl.Series(holds), message) for message, holds in scores.faults.items()]
