@@ -1,9 +1,13 @@
 """The errors that users are meant to see."""
 
+import os
 import re
 import shlex
 import sys
+import sysconfig
+import traceback
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 from mendelax.findings import Finding
@@ -64,7 +68,18 @@ def as_stop(error: Exception, what: str) -> InputError:
     # JAX adds the traceback of a failed callback to its message, and the cause comes last.
     lines = str(error).strip().splitlines()
     said = f": {lines[-1 if 'Traceback' in str(error) else 0][:300]}" if lines else ""
-    return InputError(f"{what} raised {type(error).__name__}{said}", "plugin-failed")
+    return InputError(
+        f"{what} raised {type(error).__name__}{said}{line_of(error)}", "plugin-failed"
+    )
+
+
+def line_of(error: BaseException) -> str:
+    """Such as " (model.py, line 12)": the last line of the user's own code in its traceback."""
+    libraries = (str(Path(__file__).parent) + os.sep, sysconfig.get_path("stdlib"), "<frozen")
+    for frame in reversed(traceback.extract_tb(error.__traceback__)):
+        if not frame.filename.startswith(libraries) and "-packages" not in frame.filename:
+            return f" ({Path(frame.filename).name}, line {frame.lineno})"
+    return ""
 
 
 def optional_import(module: str, *, extra: str) -> Any:

@@ -7,7 +7,7 @@ from jax import Array
 
 from mendelax.genetics.regression import Regression, combine, least_squares
 
-TOO_FEW_RATIOS = "fewer than three variants have a non-zero exposure effect"
+TOO_FEW_RATIOS = "[too-few-ratios] fewer than three variants have a non-zero exposure effect"
 
 
 class Effects(NamedTuple):

@@ -12,8 +12,8 @@ from jax.scipy.linalg import solve_triangular
 from jax.scipy.special import betainc, erfc, gammaln, xlogy
 from jaxtyping import Bool, Float
 
-COLLINEAR = "the exposure effects are zero or collinear"
-SINGULAR_LD = "the LD matrix is not positive definite"
+COLLINEAR = "[collinear-exposures] the exposure effects are zero or collinear"
+SINGULAR_LD = "[singular-ld] the LD matrix is not positive definite"
 
 # Past this variance inflation, rounding leaves fewer than six digits of the answer.
 _MOST_INFLATION = 1e10

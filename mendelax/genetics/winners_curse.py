@@ -36,6 +36,7 @@ _MOST_ERROR_SHARE = 0.9
 # Of the Kumaraswamy prior for the `tail` of `given_selection`: it is Beta(1, 2).
 TAIL_SHAPES = 1.0, 2.0
 UNCORRECTED = (
+    "[uncorrected-selection] "
     "the winner's curse, which overlap passes on to the outcome, is not corrected for correlated "
     "variants: prune them, or set threshold=0 if they were chosen in another sample"
 )
@@ -176,7 +177,7 @@ def threshold_cautions(method: str, data: Data) -> dict[str, Array]:
     if "threshold" not in data:
         return {}
     short = data.mean(data["cut"] < _ROUNDED * data["threshold"]) > _MOST_SHORT
-    return {f"many variants do not pass {method}.threshold": short}
+    return {f"[threshold-not-met] many variants do not pass {method}.threshold": short}
 
 
 def is_cursed(data: Data, stated: float | None) -> Array:

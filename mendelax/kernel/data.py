@@ -15,6 +15,25 @@ from jax import Array
 from mendelax.errors import InputError
 
 Row = dict[str, Array]
+"""One row's value of each column, and its data set's constants, by name."""
+
+
+class MissingColumn(KeyError):
+    """A method asked its data for a name that they lack, as opposed to any other `KeyError`."""
+
+
+class Columns(dict[str, Array]):
+    """A dict of the data's arrays, which raises `MissingColumn` for a name that it lacks."""
+
+    def __missing__(self, name: str) -> Array:
+        raise MissingColumn(name)
+
+
+jax.tree_util.register_pytree_node(
+    Columns,
+    lambda columns: (list(columns.values()), tuple(columns)),
+    lambda names, values: Columns(zip(names, values, strict=True)),
+)
 
 
 class Data(eqx.Module):
@@ -35,7 +54,7 @@ class Data(eqx.Module):
     pairwise: dict[str, Array] = eqx.field(default_factory=dict)
 
     def __getitem__(self, name: str) -> Array:
-        return (self.columns | self.constants | self.pairwise)[name]
+        return Columns(self.columns | self.constants | self.pairwise)[name]
 
     def __contains__(self, name: str) -> bool:
         return name in self.columns or name in self.constants or name in self.pairwise
@@ -150,7 +169,9 @@ class DataSets:
         """Per set, whether the named columns and constants hold only finite numbers."""
         finite = np.ones(len(self), dtype=bool)
         for name in names:
-            values = (self.columns | self.constants)[name]
+            values = (self.columns | self.constants).get(name)
+            if values is None:
+                raise MissingColumn(name)
             bad = np.flatnonzero(~np.isfinite(values).all(axis=tuple(range(1, values.ndim))))
             if name in self.columns:
                 bad = np.searchsorted(self.starts + self.sizes, bad, side="right")

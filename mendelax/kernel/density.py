@@ -11,7 +11,7 @@ from jax import Array, lax
 
 from mendelax.errors import InputError
 from mendelax.kernel import priors
-from mendelax.kernel.data import Data, Row
+from mendelax.kernel.data import Columns, Data, Row
 from mendelax.kernel.model import Model, Parameters, defines
 
 
@@ -239,7 +239,7 @@ class Density:
         """Map `function(p, row, *extra)` over the rows."""
 
         def one_row(own: Parameters, columns: Row, *extra: Array) -> Any:
-            return function(p | own, columns | self.data.constants, *extra)
+            return function(p | own, Columns(columns | self.data.constants), *extra)
 
         return jax.vmap(one_row)(self._per_row(p), self.data.columns, *extra)
 
@@ -275,7 +275,7 @@ class Density:
         rows = jax.tree.map(lambda x: x.swapaxes(0, 1), self._per_row(many)), self.data.columns
 
         def one_row(own: Parameters, columns: Row, real: Array) -> Array:
-            row = columns | self.data.constants
+            row = Columns(columns | self.data.constants)
             return jnp.where(
                 real, jax.vmap(self._row_log_likelihood, (0, None))(many | own, row), 0
             )

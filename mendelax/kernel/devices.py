@@ -5,8 +5,9 @@ import logging
 import os
 import re
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ import scipy.special  # noqa: F401 (it loads the BLAS that JAX calls, so that it
 from threadpoolctl import ThreadpoolController
 
 from mendelax.errors import InputError, install_command
+from mendelax.findings import log
 
 # A CPU chunk should stay in a core's cache; a GPU chunk should fill part of the memory.
 _CPU_NUMBERS = 1 << 15
@@ -81,6 +83,19 @@ def choose_devices(choice: str) -> list[Any]:
     return jax.local_devices(backend="cpu")
 
 
+@contextmanager
+def on_cpu(precision: str = "float64") -> Iterator[None]:
+    """Run small JAX computations outside the engine without touching a GPU.
+
+    JAX reserves most of a GPU's memory on first use, even for one number.
+
+    Args:
+        precision: "float64" or "float32".
+    """
+    with jax.default_device(choose_devices("cpu")[0]), jax.enable_x64(precision == "float64"):
+        yield
+
+
 @functools.cache
 def _start_jax() -> str:
     """Start JAX's backends, and return its complaint about CUDA in place of a traceback."""
@@ -94,8 +109,9 @@ def _start_jax() -> str:
             complaints.append(str(record.exc_info[1]) if record.exc_info else text)
         return False
 
-    log = logging.getLogger("jax._src.xla_bridge")
-    log.addFilter(is_unrelated)
+    # JAX complains to the logger of the module that starts its backends.
+    jax_log = logging.getLogger(jax.local_devices.__module__)
+    jax_log.addFilter(is_unrelated)
     try:
         jax.default_backend()
     except (RuntimeError, AssertionError) as error:
@@ -109,14 +125,14 @@ def _start_jax() -> str:
         # One failed plugin would stop the CPU too.
         jax.config.update("jax_platforms", "cpu")
     finally:
-        log.removeFilter(is_unrelated)
+        jax_log.removeFilter(is_unrelated)
     return " ".join(complaints[0].split())[:300].rstrip(".") if complaints else ""
 
 
 @functools.cache
 def _point_out_idle_gpu(failure: str) -> None:
     if _has_nvidia_driver() and not _gpu_hidden_by():
-        logging.getLogger("mendelax").warning(f"Running on the CPU. {_why_no_gpu(failure)}")
+        log.warning(f"Running on the CPU. {_why_no_gpu(failure)}")
 
 
 def _why_no_gpu(failure: str) -> str:

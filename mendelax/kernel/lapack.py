@@ -2,61 +2,79 @@
 
 That version hands a large batch to XLA's thread pool and waits, from a thread of the same pool. Two
 at once hang a two-core machine for good. Later versions do not, but Python 3.11 cannot have them.
-Private parts of JAX are used only on that version, where they cannot change.
+So a traced program is rewritten, with a loop over small batches in place of each large one.
 """
 
 import math
-from functools import partial
+from collections.abc import Callable
 from typing import Any
 
 import jax
-from jax import lax
+from jax import Array, lax
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, jaxpr_as_fun
+from jaxtyping import PyTree
 
 # Multiplications per call; well below the amount that JAX shares out.
 _MOST_WORK = 50_000
 _WORK_FACTORS = {"cholesky": 1, "triangular_solve": 1, "lu": 1, "eigh": 10, "svd": 20, "eig": 30}
-_WORK_FACTORS |= {"geqrf": 2, "householder_product": 2}
+_WORK_FACTORS |= {"qr": 2, "geqrf": 2, "householder_product": 2}
 
 
-def lowering_rules(device: Any) -> tuple[tuple[Any, Any], ...] | None:
-    """Rules that turn a large batch into a loop over small ones, where they are needed."""
+def in_small_batches(function: Callable[..., PyTree], device: jax.Device) -> Callable[..., PyTree]:
+    """The same function of arrays, safe to compile for this device with this version of JAX."""
     if device.platform != "cpu" or jax.__version_info__ >= (0, 11):
-        return None
-    from jax._src.lax import linalg
+        return function
 
-    primitives = {getattr(linalg, f"{name}_p"): factor for name, factor in _WORK_FACTORS.items()}
-    return tuple((each, partial(_lower, each, factor)) for each, factor in primitives.items())
+    def rewritten(*arguments: PyTree) -> PyTree:
+        traced, shapes = jax.make_jaxpr(function, return_shape=True)(*arguments)
+        results = jaxpr_as_fun(_rewrite(traced, {}))(*jax.tree.leaves(arguments))
+        return jax.tree.unflatten(jax.tree.structure(shapes), results)
 
-
-def lower(function: Any, arguments: tuple, device: Any) -> Any:
-    traced = jax.jit(function).trace(*arguments)
-    if (rules := lowering_rules(device)) is None:
-        return traced.lower()
-    from jax._src.interpreters.mlir import LoweringParameters
-
-    return traced.lower(_private_parameters=LoweringParameters(rules))  # type: ignore[arg-type]
+    return rewritten
 
 
-def export(function: Any, arguments: tuple, device: Any) -> jax.export.Exported:
-    platform = "cpu" if device.platform == "cpu" else jax.export.default_export_platform()
-    rules = lowering_rules(device)
-    options: dict[str, Any] = {"_override_lowering_rules": rules} if rules else {}
-    return jax.export.export(jax.jit(function), platforms=[platform], **options)(*arguments)
+def _rewrite(part: Any, done: dict[int, Any]) -> Any:
+    """Rewrite a program, or any that an operation's parameter holds. Return others themselves."""
+    if id(part) not in done:
+        new = part
+        if isinstance(part, ClosedJaxpr):
+            if (inner := _rewrite(part.jaxpr, done)) is not part.jaxpr:
+                new = ClosedJaxpr(inner, part.consts)
+        elif isinstance(part, Jaxpr):
+            if _differ(steps := [_rewrite_step(each, done) for each in part.eqns], part.eqns):
+                new = part.replace(eqns=steps)
+        elif isinstance(part, tuple) and _differ(items := [_rewrite(x, done) for x in part], part):
+            new = tuple(items) if type(part) is tuple else type(part)(*items)
+        done[id(part)] = new
+    return done[id(part)]
 
 
-def _lower(primitive: Any, factor: int, context: Any, *operands: Any, **options: Any) -> Any:
-    from jax._src.interpreters import mlir
+def _differ(new: Any, old: Any) -> bool:
+    return any(a is not b for a, b in zip(new, old, strict=True))
 
-    *batch, rows, columns = context.avals_in[0].shape
-    work = factor * rows * columns * max(context.avals_in[-1].shape[len(batch) :])
+
+def _rewrite_step(step: JaxprEqn, done: dict[int, Any]) -> JaxprEqn:
+    if step.primitive.name in _WORK_FACTORS:
+        return _as_loop(step)
+    params = {name: _rewrite(value, done) for name, value in step.params.items()}
+    return step.replace(params=params) if _differ(params.values(), step.params.values()) else step
+
+
+def _as_loop(step: JaxprEqn) -> JaxprEqn:
+    operands: list[Any] = [each.aval for each in step.invars]
+    *batch, rows, columns = operands[0].shape
+    longest = max(operands[-1].shape[len(batch) :])
+    work = _WORK_FACTORS[step.primitive.name] * rows * columns * longest
     at_once, count = max(_MOST_WORK // max(work, 1), 1), math.prod(batch)
     if count <= at_once:
-        usual = mlir._platform_specific_lowerings["cpu"][primitive].rule
-        return usual(context, *operands, **options)
+        return step
 
-    def looped(*arrays: Any) -> Any:
+    def looped(*arrays: Array) -> PyTree:
         flat = [each.reshape(count, *each.shape[len(batch) :]) for each in arrays]
-        found = lax.map(lambda one: primitive.bind(*one, **options), flat, batch_size=at_once)
+        found = lax.map(
+            lambda one: step.primitive.bind(*one, **step.params), flat, batch_size=at_once
+        )
         return jax.tree.map(lambda each: each.reshape(*batch, *each.shape[1:]), found)
 
-    return mlir.lower_fun(looped, primitive.multiple_results)(context, *operands)
+    (call,) = jax.make_jaxpr(jax.jit(looped))(*operands).eqns
+    return step.replace(primitive=call.primitive, params=call.params)

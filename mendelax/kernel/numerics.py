@@ -10,7 +10,7 @@ from jax import Array
 
 from mendelax.errors import InputError
 
-NOT_CONVERGED = "did not converge"
+NOT_CONVERGED = "[not-converged] did not converge"
 
 State = TypeVar("State")
 

@@ -1,15 +1,17 @@
 """Tracing and compiling a task for one shape of chunk, once."""
 
+import functools
 import threading
 from abc import abstractmethod
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import fields
 from typing import Any, cast
 
 import equinox as eqx
 import jax
 import numpy as np
+from jaxtyping import PyTree
 
 from mendelax.kernel import cache, lapack
 from mendelax.kernel.data import Data
@@ -63,7 +65,8 @@ def program_for(task: Task, chunk: dict[str, Any], keys: np.ndarray, device: Any
         if identity not in _compiled:
             stored_as = f"{layout} {options} {shapes} {device.platform}" if _is_ours(task) else None
             with jax.enable_x64(wide), jax.default_device(device):
-                _compiled[identity] = _compile(many_lanes, (leaves, chunk, keys), device, stored_as)
+                arguments, name = (leaves, chunk, keys), type(task.method).__name__
+                _compiled[identity] = _compile(many_lanes, arguments, device, name, stored_as)
     executable = _compiled[identity]
 
     def run(chunk: dict[str, Any], keys: np.ndarray) -> Output:
@@ -74,23 +77,66 @@ def program_for(task: Task, chunk: dict[str, Any], keys: np.ndarray, device: Any
     return run
 
 
-def _compile(function: Any, arguments: tuple, device: Any, description: str | None) -> Any:
+def _compile(
+    function: Callable[..., Output],
+    arguments: tuple[PyTree, ...],
+    device: jax.Device,
+    name: str,
+    description: str | None,
+) -> jax.stages.Compiled:
+    """With a `description`, the trace is kept on disk under it."""
     # Tracing holds the interpreter anyway; one thread at a time also keeps its imports apart.
     with _tracing:
         cache.folder()
-        options: dict[str, Any] = {}
+        function = lapack.in_small_batches(function, device)
+        options: dict[str, str | int] = {}
         if device.platform == "cpu":
             # Cores take whole lanes. Splitting each small loop among them too doubles the CPU time.
             options["xla_disable_hlo_passes"] = "cpu-parallel-task-assigner"
         if description is not None:
-            exported = cache.stored(description, lambda: lapack.export(function, arguments, device))
+            platform = "cpu" if device.platform == "cpu" else jax.export.default_export_platform()
+            export = jax.export.export(jax.jit(function), platforms=[platform])
+            exported = cache.stored(description, lambda: export(*arguments))
             function = exported.call
             # XLA stops at 256-bit vectors unless asked. JAX 0.10 gets arctan wrong on wider ones,
             # so they are kept to our own tested programs, and to those without it.
             if device.platform == "cpu" and b"atan" not in exported.mlir_module_serialized:
                 options["xla_cpu_prefer_vector_width"] = 512
-        lowered = lapack.lower(function, arguments, device)
-    return lowered.compile(options)
+
+        def program(*arguments: PyTree) -> Output:
+            return function(*arguments)
+
+        # Cache entries and profiles are named after the function.
+        program.__name__ = name
+        lowered = jax.jit(program).lower(*arguments)
+    return compile_with(lowered, options)
+
+
+def compile_with(
+    lowered: jax.stages.Lowered, options: Mapping[str, str | int]
+) -> jax.stages.Compiled:
+    """Compile with those of the XLA options that this version of JAX accepts.
+
+    Args:
+        lowered: The program.
+        options: They may only tune its speed, since any that XLA refuses is left out.
+    """
+    try:
+        return lowered.compile(dict(options))
+    except Exception:
+        accepted = {name: value for name, value in options.items() if _is_accepted(name, value)}
+        if len(accepted) == len(options):
+            raise
+    return lowered.compile(accepted)
+
+
+@functools.cache
+def _is_accepted(option: str, value: str | int) -> bool:
+    try:
+        jax.jit(abs).lower(0.0).compile({option: value})
+    except Exception:
+        return False
+    return True
 
 
 def _is_ours(value: Any) -> bool:

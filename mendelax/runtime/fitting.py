@@ -1,12 +1,13 @@
 """From a method and the user's options to a run of the engine."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from mendelax.errors import InputError
+from mendelax.errors import InputError, line_of
 from mendelax.findings import OK
-from mendelax.kernel.data import DataSets
+from mendelax.kernel.data import DataSets, MissingColumn
 from mendelax.kernel.engine import Engine
 from mendelax.kernel.estimator import Estimator, EstimatorTask
 from mendelax.kernel.method import Method
@@ -50,18 +51,14 @@ class Fitter:
         method = method.specialise(sets)
         if not isinstance(method, Model):
             return cls(name, method, engine)
-        return cls(name, method, engine, *choose_samplers(method, sets, sampler, settings), only)
+        with _naming_missing_columns(name, sets):
+            samplers, reason = choose_samplers(method, sets, sampler, settings)
+        return cls(name, method, engine, samplers, reason, only)
 
     def run(self, sets: DataSets, *, detail: bool = False, per_row: bool = False) -> Results:
         """Fit every set. `detail` keeps draws or curves, and `per_row` the results for each row."""
-        try:
+        with _naming_missing_columns(self.name, sets):
             return self.engine.run(self._ladder(detail, per_row), sets)
-        except KeyError as error:
-            known = ", ".join([*sets.columns, *sets.constants])
-            raise InputError(
-                f"{self.name} asked for {error}, which is neither one of its parameters nor a "
-                f"column of numbers that it was given ({known}). Check its `columns`."
-            ) from error
 
     def describe(self, results: Results) -> str | None:
         """Which samplers made these results, and why."""
@@ -83,6 +80,20 @@ class Fitter:
             PosteriorTask(self.method, sampler, self.only, detail, per_row)
             for sampler in self.samplers
         ]
+
+
+@contextmanager
+def _naming_missing_columns(name: str, sets: DataSets) -> Iterator[None]:
+    """Any other `KeyError` is a fault in the method's code, and keeps its traceback."""
+    try:
+        yield
+    except MissingColumn as error:
+        known = ", ".join([*sets.columns, *sets.constants, *sets.pairwise])
+        raise InputError(
+            f"{name} asked for {error}{line_of(error)}, which is not a column of numbers that it "
+            f"was given ({known}). Check its `columns`.",
+            "missing-column",
+        ) from error
 
 
 def check_options(

@@ -30,7 +30,9 @@ class Mixing(NamedTuple):
 def mixing_of(draws: np.ndarray, ranked: bool = False) -> Mixing:
     """Judge (chain, draw, ...) by its means, or if `ranked`, by its bulk and its tails."""
     chains, half = len(draws), draws.shape[1] // 2
-    flat = draws[:, : 2 * half].reshape(2 * chains, half, -1)
+    if draws.shape[1] % 2:
+        draws = np.delete(draws, half, axis=1)
+    flat = draws.reshape(2 * chains, half, -1)
     found = np.empty((2, flat.shape[2]))
     for first in range(0, flat.shape[2], _COLUMNS_AT_ONCE):
         some = slice(first, first + _COLUMNS_AT_ONCE)
@@ -110,9 +112,9 @@ def failed_checks(checks: dict[str, Any]) -> dict[str, Any]:
     for name, value in checks.items():
         bound, scope = _BOUNDS[name], " for some rows" * name.endswith("_per_row")
         if name.startswith("least"):
-            failed[f"ESS below {bound}{scope}"] = ~(value >= bound)
+            failed[f"[low-ess] ESS below {bound}{scope}"] = ~(value >= bound)
         else:
-            failed[f"R-hat above {bound}{scope}"] = ~(value <= bound)
+            failed[f"[high-rhat] R-hat above {bound}{scope}"] = ~(value <= bound)
     return failed
 
 

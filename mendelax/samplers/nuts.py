@@ -76,7 +76,7 @@ class NUTS(Sampler):
             self.draws,
         )
         weights = jnp.full(len(positions), 1 / len(positions))
-        problems = {"divergent transitions": events["divergences"] > 0}
+        problems = {"[divergences] divergent transitions": events["divergences"] > 0}
         return Draws(positions, weights, events, problems, chains=self.chains)
 
     def _advance(

@@ -12,6 +12,7 @@ from mendelax.errors import InputError
 from mendelax.findings import OK
 from mendelax.kernel.data import Data
 from mendelax.kernel.density import Density
+from mendelax.kernel.devices import on_cpu
 from mendelax.kernel.model import Model, defines
 from mendelax.samplers.weights import MOST_PARETO_K, possible
 
@@ -35,7 +36,7 @@ class LOO(NamedTuple):
 
 def predict(model: Model, data: Data, draws: dict[str, Any], seed: int) -> dict[str, np.ndarray]:
     """One simulated data set per draw: (draw, row, ...) for each observed column."""
-    with jax.enable_x64(model.precision == "float64"):
+    with on_cpu(model.precision):
         return jax.tree.map(np.asarray, _predict(model, data, draws, jax.random.key(seed)))
 
 
@@ -43,13 +44,13 @@ def pointwise(model: Model, data: Data, draws: dict[str, Any]) -> np.ndarray:
     """The log likelihood as (draw, row)."""
     if not defines(model, "log_likelihood"):
         raise InputError(f"{type(model).__name__} has no likelihood for a single row.")
-    with jax.enable_x64(model.precision == "float64"):
+    with on_cpu(model.precision):
         return np.asarray(_pointwise(model, data, draws))
 
 
 def leave_one_out(log_likelihood: np.ndarray, weights: np.ndarray) -> LOO:
     """PSIS-LOO (Vehtari, Gelman and Gabry, 2017) from weighted draws."""
-    with jax.enable_x64(True):
+    with on_cpu():
         found = leave_out_rows(log_likelihood.T.astype(float), weights.astype(float))
         left_out, left_in, shapes = map(np.asarray, found)
     unreliable = (~(shapes <= MOST_PARETO_K)).sum()

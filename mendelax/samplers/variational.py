@@ -17,6 +17,8 @@ from mendelax.samplers.gaussians import Frame, standard_log_density
 from mendelax.samplers.modes import Modes, find_modes, starting_positions
 from mendelax.samplers.weights import weigh
 
+SEVERAL_MODES = "[several-modes] several modes, which one normal cannot cover"
+
 _WINDOW = 50
 _GRADIENT_DRAWS = 8
 _LEARNING_RATE = 0.05
@@ -153,6 +155,6 @@ def _corrected(
     positions = frame.place(found.standard)
     log_ratios = density.log_probs(positions)[0] + frame.log_volume - found.log_density
     weights, statistics, problems = weigh(log_ratios)
-    problems["the optimiser did not converge"] = ~found.converged
-    problems["several modes, which one normal cannot cover"] = modes.rival_share > 0.005
+    problems["[not-converged] the optimiser did not converge"] = ~found.converged
+    problems[SEVERAL_MODES] = modes.rival_share > 0.005
     return Draws(positions, weights, statistics, problems, mode=mode)

@@ -11,7 +11,7 @@ from scipy.special import stdtr, stdtrit
 from mendelax.kernel.sampler import Draws
 
 MOST_PARETO_K = 0.7
-UNDEFINED_DENSITY = "the density is NaN near the posterior"
+UNDEFINED_DENSITY = "[undefined-density] the density is NaN near the posterior"
 MOST_UNDEFINED_SHARE = 0.01
 
 
@@ -47,7 +47,7 @@ def weigh(log_ratios: Array) -> tuple[Array, dict[str, Array], dict[str, Array]]
     # When the weights are all nearly equal, the shape describes rounding and not a tail.
     uneven = weights.max() * len(weights) > 1.5
     problems = {
-        f"Pareto k above {MOST_PARETO_K}": uneven & ~(shape <= MOST_PARETO_K),
+        f"[high-pareto-k] Pareto k above {MOST_PARETO_K}": uneven & ~(shape <= MOST_PARETO_K),
         UNDEFINED_DENSITY: jnp.isnan(log_ratios).mean() > MOST_UNDEFINED_SHARE,
     }
     return weights, statistics, problems

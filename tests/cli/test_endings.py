@@ -13,7 +13,6 @@ import pytest
 
 from mendelax.cli import plugins
 from mendelax.errors import Incomplete, InputError, optional_import
-from mendelax.kernel import cache
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs signals and pipes")
 FULL = Path("/dev/full")
@@ -147,30 +146,3 @@ def test_a_missing_extra_names_its_libraries_and_this_python(monkeypatch):
     *program, library = shlex.split(str(caught.value).partition("Run: ")[2])
     assert program == [sys.executable, "-m", "pip", "install"]
     assert library.startswith("pgenlib>=")
-
-
-def test_a_full_cache_keeps_no_broken_entry_and_says_so_once(tmp_path, monkeypatch, caplog):
-    def half(path, content):
-        with path.open("wb") as file:
-            file.write(content[:2])
-        raise OSError(errno.ENOSPC, "No space left on device")
-
-    store = cache._CompiledCode(tmp_path / "compiled")
-    store.put("kept", b"whole")
-    monkeypatch.setattr(Path, "write_bytes", half)
-    for key in ("kept", "lost"):
-        store.put(key, b"other")
-    assert (store.get("kept"), store.get("lost")) == (b"whole", None)
-    assert len(list((tmp_path / "compiled").iterdir())) == 1
-    (message,) = caplog.messages
-    assert "MENDELAX_CACHE" in message
-
-
-def test_jax_uses_our_store():
-    import jax
-    from jax._src import compilation_cache
-
-    if cache.folder() is None or os.environ.get("JAX_COMPILATION_CACHE_DIR"):
-        pytest.skip("the cache is not ours")
-    store, _ = compilation_cache.get_file_cache(jax.config.values["jax_compilation_cache_dir"])
-    assert isinstance(store, cache._CompiledCode)

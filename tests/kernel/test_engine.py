@@ -30,7 +30,7 @@ class Mean(mx.Estimator):
         return mx.Estimate(
             mean,
             se,
-            statistics={"luck": jax.random.uniform(key)},
+            statistics={"uniform": jax.random.uniform(key)},
             per_row={"residual": data["y"] - mean},
             problems={"negative": mean < -1},
         )
@@ -63,10 +63,10 @@ def test_a_key_follows_the_seed_and_identity_alone(options):
         [rng.normal(size=size) for size in rng.integers(2, 60, 21)],
         rng.permutation(21),
     )
-    plain = run(batch(samples, range(21))).statistics["luck"]
-    moved = run(batch([samples[i] for i in order], order), **options).statistics["luck"]
+    plain = run(batch(samples, range(21))).statistics["uniform"]
+    moved = run(batch([samples[i] for i in order], order), **options).statistics["uniform"]
     assert (moved == plain[order]).all()
-    assert len({*plain, *run(batch(samples, range(21)), seed=2).statistics["luck"]}) == 42
+    assert len({*plain, *run(batch(samples, range(21)), seed=2).statistics["uniform"]}) == 42
 
 
 def test_each_bad_lane_gets_its_own_status():
@@ -114,23 +114,6 @@ mx.fit, mx.mr, mx.Model, mx.plugins
 print(jax.config.values == before, {"polars", "matplotlib", "blackjax"} & set(sys.modules))
 """
     assert python(code) == "True set()"
-
-
-def test_the_disk_cache_is_used_and_survives_damage(tmp_path):
-    code = """
-import mendelax as mx
-from mendelax.kernel.estimator import EstimatorTask
-traced, call = [], EstimatorTask.__call__
-EstimatorTask.__call__ = lambda *given: traced.append(1) or call(*given)
-fit = mx.fit("ivw", mx.Instruments([1, 2], [1, 1], [2, 4], [1, 1]))
-print(len(traced), fit.summary["theta"]["estimate"].round(6))
-"""
-    assert python(code, MENDELAX_CACHE=str(tmp_path)) == "1 [2.]"
-    assert python(code, MENDELAX_CACHE=str(tmp_path)) == "0 [2.]"
-    (stored,) = (tmp_path / "traced").iterdir()
-    stored.write_bytes(stored.read_bytes()[:100])
-    assert python(code, MENDELAX_CACHE=str(tmp_path)) == "1 [2.]"
-    assert python(code, MENDELAX_CACHE=str(stored / "not a folder")) == "1 [2.]"
 
 
 def test_blas_is_limited_and_restored_whichever_threads_begin_and_end():

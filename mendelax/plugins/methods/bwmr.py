@@ -15,7 +15,9 @@ from mendelax.kernel.estimator import Estimate, Estimator
 from mendelax.kernel.hooks import hookimpl
 from mendelax.kernel.numerics import NOT_CONVERGED, iterate
 
-NOT_STANDARDISED = "BWMR assumes standardised effects, and these standard errors are not"
+NOT_STANDARDISED = (
+    "[not-standardised] BWMR assumes standardised effects, and these standard errors are not"
+)
 
 _PRIOR_PRECISION = 1e-12
 _PRIOR_KEPT, _PRIOR_DROPPED = 100, 1

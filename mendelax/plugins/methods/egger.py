@@ -21,7 +21,7 @@ from mendelax.kernel.data import Data, DataSets
 from mendelax.kernel.estimator import Estimate, Estimator
 from mendelax.kernel.hooks import hookimpl
 
-NO_SLOPE = "the exposure effects are collinear or all of one size"
+NO_SLOPE = "[collinear-exposures] the exposure effects are collinear or all of one size"
 
 
 class Egger(Estimator):

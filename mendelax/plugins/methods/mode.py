@@ -14,7 +14,7 @@ from mendelax.kernel.hooks import hookimpl
 from mendelax.kernel.numerics import bootstrap, check_resamples, sums, weighted_median
 from mendelax.kernel.settings import require
 
-NO_SPREAD = "most ratios are identical, which leaves no bandwidth"
+NO_SPREAD = "[identical-ratios] most ratios are identical, which leaves no bandwidth"
 
 _MAD_TO_SD = 1.4826
 # As a share of the pooled standard error. Ratios closer than this count as identical.

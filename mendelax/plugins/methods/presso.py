@@ -22,9 +22,16 @@ from mendelax.kernel.hooks import hookimpl
 from mendelax.kernel.numerics import bootstrap, check_resamples
 from mendelax.kernel.settings import require
 
-NONE_LEFT = "too few variants are left without the outliers"
-MOSTLY_OUTLIERS = "most variants are outliers"
-EXACT_FIT = "the variants fit exactly, which leaves no residual variance"
+NONE_LEFT = "[too-few-without-outliers] too few variants are left without the outliers"
+MOSTLY_OUTLIERS = "[mostly-outliers] most variants are outliers"
+EXACT_FIT = "[exact-fit] the variants fit exactly, which leaves no residual variance"
+BORDERLINE = (
+    "[borderline-outlier-test] the global test is within Monte Carlo error of its level, so the "
+    "seed decides whether outliers are removed: raise presso.simulations, or report both estimates"
+)
+
+# A p-value this many Monte Carlo errors from the level is on the same side of it for any seed.
+_DECISIVE_ERRORS = 3
 
 
 class PRESSO(Estimator):
@@ -70,7 +77,9 @@ class PRESSO(Estimator):
         rss = (without.residuals**2).sum()
         global_p = self._global_p(effects, without, global_key)
         outlier_p = jnp.minimum(_residual_p(effects, without) * data.count, 1)
-        outliers = data.mask & (global_p < self.level) & (outlier_p <= self.level)
+        suspects = data.mask & (outlier_p <= self.level)
+        outliers = suspects & (global_p < self.level)
+        undecided = jnp.abs(global_p - self.level) < _DECISIVE_ERRORS * self._mcse(self.level)
         clean = effects.only(~outliers).ivw()
         width, dropped = len(effects.bx), outliers.sum()
         df = data.count - dropped - width
@@ -88,6 +97,7 @@ class PRESSO(Estimator):
                 "raw_se": raw.se * residual_sd(raw.q, data.count - width),
                 "rss": rss,
                 "global_p_value": jnp.where(collinear, jnp.nan, global_p),
+                "global_p_mcse": jnp.where(collinear, jnp.nan, self._mcse(global_p)),
                 "n_outliers": dropped,
                 "distortion": jnp.where(dropped > 0, distortion, jnp.nan),
                 "distortion_p_value": distortion_p,
@@ -98,8 +108,12 @@ class PRESSO(Estimator):
                 NONE_LEFT: none_left,
                 MOSTLY_OUTLIERS: (2 * dropped > data.count) & ~none_left,
                 EXACT_FIT: (spread < 1e-6) & ~none_left,
+                BORDERLINE: undecided & suspects.any() & ~collinear,
             },
         )
+
+    def _mcse(self, p_value: Array | float) -> Array:
+        return jnp.sqrt(p_value * (1 - p_value) / self.simulations)
 
     def _global_p(self, effects: Effects, without: Deletions, key: Array) -> Array:
         valid = effects._replace(by=effects.by - without.residuals * effects.sy)

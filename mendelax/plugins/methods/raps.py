@@ -12,7 +12,7 @@ from mendelax.kernel.estimator import Estimate, Estimator
 from mendelax.kernel.hooks import hookimpl
 from mendelax.plugins.methods.profile import Dispersion, ProfileFit, expectation, fit_profile
 
-TOO_WEAK = "the instruments are too weak for a standard error"
+TOO_WEAK = "[too-weak-for-se] the instruments are too weak for a standard error"
 
 _HUBER_CORNER = 1.345
 

@@ -8,6 +8,7 @@ from jax.scipy.stats import norm
 from scipy import stats
 
 import mendelax as mx
+from mendelax.findings import split_code
 from mendelax.plugins.methods.mrmix import EDGE, FLAT, MRMix
 from mendelax.plugins.methods.mrmix.spike import Spike, Variants, standard_error
 from tests.plugins.methods.comparators import blocks, fit, subset
@@ -134,12 +135,12 @@ def test_a_plateau_is_flagged_and_its_interval_covers_it():
     data = pleiotropic(count=20, invalid=0)
     found = fit(MRMix(), replace(data, by=0.3 * data.bx[:, 0]))
     plateau = found.curves["theta"][found.curves["pi0"] == 0.9999]
-    assert found.status == FLAT
+    assert found.status == split_code(FLAT)[1]
     assert found.lower <= plateau.min() < 0.3 < plateau.max() <= found.upper
 
 
 def test_an_effect_beyond_a_stated_grid_is_flagged():
-    assert fit(AUTHORS, pleiotropic(theta=1.05)).status == EDGE
+    assert fit(AUTHORS, pleiotropic(theta=1.05)).status == split_code(EDGE)[1]
 
 
 def test_no_exposure_effects_is_not_ok():
@@ -177,7 +178,7 @@ def test_the_defaults_agree_with_the_authors_where_their_fit_is_well_posed(refer
             assert own.status == "ok", name
             assert own.estimate == pytest.approx(block["estimate"], abs=0.01), name
             assert own.se == pytest.approx(block["se"], rel=0.1), name
-    assert found["tiny_j3"].status == FLAT
+    assert found["tiny_j3"].status == split_code(FLAT)[1]
     assert found["ldl_chd"].lower < 2.8 < found["ldl_chd"].upper < 4
 
 

@@ -1,9 +1,11 @@
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 from scipy import stats
 
+import mendelax as mx
 from mendelax.plugins.methods.presso import PRESSO
 from tests.plugins.methods.comparators import (
     assert_exact,
@@ -13,6 +15,8 @@ from tests.plugins.methods.comparators import (
     simulated,
     subset,
 )
+
+FAULT = Path(__file__).parents[2] / "faults" / "presso-borderline-seed" / "t.tsv"
 
 
 def unfloored_ivw(data):
@@ -55,6 +59,33 @@ def test_a_majority_of_outliers_is_flagged():
     data = simulated(20)
     by = data.by + (np.arange(20) < 14) * 0.15 * np.sign(data.bx[:, 0]) * (-1) ** np.arange(20)
     assert fit(PRESSO(), replace(data, by=by)).status != "ok"
+
+
+def borderline(shift=0.0):
+    """Twelve variants, of which the first is an outlier if the global test rejects."""
+    table = np.loadtxt(FAULT, skiprows=1, usecols=(1, 2, 3, 4))
+    table[0, 2] += shift
+    return mx.Instruments(*table.T)
+
+
+def by_seed(data, method, seeds=range(1, 9)):
+    rows = [mx.fit(method, data, seed=seed) for seed in seeds]
+    return [(round(each.summary["theta"]["estimate"].item(), 3), each.status) for each in rows]
+
+
+def test_a_seed_that_decides_on_the_outliers_is_flagged():
+    found = by_seed(borderline(), PRESSO())
+    assert {estimate for estimate, _ in found} == {0.477, 0.502}
+    assert all("the seed decides" in status for _, status in found)
+
+
+def test_every_seed_that_is_ok_gives_one_estimate():
+    trusted = [
+        {estimate for estimate, status in by_seed(borderline(shift), PRESSO()) if status == "ok"}
+        for shift in np.linspace(-0.003, 0.003, 13)
+    ]
+    assert max(map(len, trusted)) == 1
+    assert trusted[0] and trusted[-1]
 
 
 def test_reference(reference):

@@ -20,6 +20,12 @@ from mendelax.plugins.methods.cause.likelihood import compare, likelihood
 from mendelax.plugins.methods.two_stage import FirstStageFit
 from mendelax.samplers.importance import Importance
 
+FIRST_STAGE_FAILED = "[not-converged] the fit of genome-wide effect sizes did not converge"
+NO_EXPOSURE_SIGNAL = (
+    "[no-exposure-signal] "
+    "the genome shows no effect on the exposure, so the prior sets the interval"
+)
+
 _Z_95 = 1.959963984540054
 
 
@@ -110,10 +116,7 @@ class Cause(Model):
     def cautions(self, summary: dict[str, dict[str, Array]], data: Data) -> dict[str, Array]:
         settled = data.constants.get("settled", jnp.array(True))
         inert = ~(data["sd_x"] * data["weight"] > 0).any()
-        return {
-            "the fit of genome-wide effect sizes did not converge": ~settled,
-            "the genome shows no effect on the exposure, so the prior sets the interval": inert,
-        }
+        return {FIRST_STAGE_FAILED: ~settled, NO_EXPOSURE_SIGNAL: inert}
 
     def simulate(self, key: Array, p: Parameters, row: Row) -> Row:
         first, second = jax.random.split(key)

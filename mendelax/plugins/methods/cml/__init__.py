@@ -24,9 +24,11 @@ from mendelax.plugins.methods.cml.path import (
     trace_paths,
 )
 
-NO_SAMPLE_SIZE = "needs a sample size: add the columns nx and ny, or --set cml.n=N"
-UNSETTLED = "fits that did not converge score as well or better, as with weak instruments"
-STUCK = "stopped at a poor local optimum, with weak instruments"
+NO_SAMPLE_SIZE = "[no-sample-size] needs a sample size: add the columns nx and ny, or --set cml.n=N"
+UNSETTLED = (
+    "[not-converged] fits that did not converge score as well or better, as with weak instruments"
+)
+STUCK = "[local-optimum] stopped at a poor local optimum, with weak instruments"
 
 # The conventional difference in BIC for positive evidence.
 _CLEARLY_BETTER = 2

@@ -36,6 +36,11 @@ _FEWEST_BLOCKS = 5
 _MOST_CORRELATED = 2000
 _MOST_UNEVEN = 0.5
 
+FEW_BLOCKS = f"[few-ld-blocks] the LD matrix has under {_FEWEST_BLOCKS} independent blocks"
+UNEVEN_ERRORS = (
+    "[uneven-errors] within a block, the two traits' standard errors are far from proportional"
+)
+
 
 class _Classes(Model):
     """What the forms for independent and for correlated variants share."""
@@ -206,12 +211,8 @@ class BlockCue(_Classes):
         return {
             SINGULAR_LD: data["singular"],
             UNCORRECTED: data["cursed"],
-            f"the LD matrix has under {_FEWEST_BLOCKS} independent blocks": data["blocks"]
-            < _FEWEST_BLOCKS,
-            "within a block, the two traits' standard errors are far from proportional": data[
-                "uneven"
-            ]
-            > _MOST_UNEVEN,
+            FEW_BLOCKS: data["blocks"] < _FEWEST_BLOCKS,
+            UNEVEN_ERRORS: data["uneven"] > _MOST_UNEVEN,
         }
 
 

@@ -16,6 +16,10 @@ from mendelax.kernel.settings import require
 from mendelax.plugins.methods.horse.quadrature import normal_scores
 from mendelax.plugins.methods.horse.starts import PINNED_MEAN, robust_starts
 
+HEAVY_TAILS = (
+    "[heavy-tails] heavy tails: the mean and SD depend on the prior, so use the median and interval"
+)
+
 # The paper's priors have scale one, for effects of about a twentieth of that.
 _PRIOR_SCALE_PER_EFFECT = 20
 
@@ -123,8 +127,7 @@ class AbstractHorse(Model):
         theta = summary["theta"]
         stretched = (theta["se"] > 0.5 * (theta["upper"] - theta["lower"])).any()
         few = data.count <= len(data["x_size"]) + 2
-        message = "heavy tails: the mean and SD depend on the prior, so use the median and interval"
-        return {message: few | stretched}
+        return {HEAVY_TAILS: few | stretched}
 
     def for_calibration(self) -> Self:
         return replace(

@@ -30,8 +30,8 @@ _MOST_STATED_SLOPES = 2001
 _CAP_PER_OUTCOME_VARIANCE = 64
 _LEAST_CAP_PER_NOISE = 10
 
-FLAT = "flat maximum: a range of effects fits equally well"
-EDGE = "the maximum is at the edge of the grid"
+FLAT = "[flat-maximum] flat maximum: a range of effects fits equally well"
+EDGE = "[maximum-at-edge] the maximum is at the edge of the grid"
 
 
 class MRMix(Estimator):
