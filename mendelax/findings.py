@@ -34,6 +34,12 @@ class Finding:
     traits: tuple[str, ...] = ()
     routine: bool = False
 
+    def __post_init__(self) -> None:
+        # A file's name may hold bytes that are not UTF-8, which no table or page could store.
+        for name in ("message", "concerns"):
+            text = getattr(self, name).encode(errors="backslashreplace").decode()
+            object.__setattr__(self, name, text)
+
     def applies_to(self, traits: Collection[str]) -> bool:
         """Whether it concerns a fit of these traits."""
         return all(trait in traits for trait in self.traits)

@@ -11,25 +11,12 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, TextIO
 
-from mendelax.cli import (
-    coloc,
-    demo,
-    direction,
-    fit,
-    interrupt,
-    ldsc,
-    mr,
-    network,
-    plugins,
-    scan,
-    screen,
-    simulate,
-)
-from mendelax.cli.options import OPTIONAL, Once
+from mendelax.cli import interrupt
+from mendelax.cli.parser import build_parser, legacy_commands
 from mendelax.errors import Incomplete, InputError, is_out_of_memory
-from mendelax.version import __version__
+from mendelax.findings import Findings
+from mendelax.runtime.catalogue import commands_with
 
-COMMANDS = (mr, screen, coloc, ldsc, scan, network, direction, simulate, fit, plugins, demo)
 FAILED, INCOMPLETE = 2, 3
 _CANNOT_WRITE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)
 
@@ -39,14 +26,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if arguments is None:
         interrupt.watch()
     try:
-        options = vars(build_parser().parse_args(arguments))
         # Imports and tracing make many lasting objects, which the default threshold keeps scanning.
         gc.set_threshold(100_000)
         # The collector's last pass over them, as the process ends, would take a third of a second.
         atexit.register(gc.freeze)
-        interrupt.share_no_lock()
         with _notes_shown():
-            return _exit_code(options.pop("run"), options)
+            return _exit_code(sys.argv[1:] if arguments is None else list(arguments))
     except KeyboardInterrupt:
         return interrupt.INTERRUPTED
     finally:
@@ -55,19 +40,16 @@ def main(arguments: Sequence[str] | None = None) -> int:
             _flush_or_discard(stream)
 
 
-def build_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog="mendelax", description="Bayesian causal inference in genetics."
-    )
-    parser.add_argument("--version", action="version", version=f"mendelax {__version__}")
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in COMMANDS:
-        name, summary = module.__name__.rpartition(".")[2], module.__doc__
-        command = commands.add_parser(name, help=summary, description=summary, **OPTIONAL)
-        command.register("action", None, Once)
-        module.add_arguments(command)
-        command.set_defaults(run=module.run)
-    return parser
+def _commands(words: Sequence[str]) -> dict[str, Callable[..., Any]]:
+    """The commands to choose from. Outside plugins are imported only if they may be needed."""
+    registry = commands_with(installed=False)
+    if not words or words[0] not in (*registry.commands, *legacy_commands(), "--version"):
+        early = argparse.ArgumentParser("mendelax", add_help=False, allow_abbrev=False)
+        early.add_argument("--plugin", action="append", default=[])
+        registry = commands_with(early.parse_known_args(words)[0].plugin)
+        if not words or words[0] not in registry.commands:
+            Findings().add(*registry.faults)
+    return {name: entry.item for name, entry in registry.commands.items()}
 
 
 @contextmanager
@@ -83,13 +65,20 @@ def _notes_shown() -> Iterator[None]:
         log.setLevel(level)
 
 
-def _exit_code(run: Callable[..., Any], options: dict[str, Any]) -> int:
+def _exit_code(words: Sequence[str]) -> int:
+    options: dict[str, Any] = {}
     try:
+        options = vars(build_parser(_commands(words)).parse_args(words))
+        interrupt.share_no_lock()
         try:
-            _print(run(**options))
-        except Incomplete as partial:
+            result = options.pop("command")(**options)
+        except Incomplete as partial:  # TEMPORARY
             _print(partial.table)
             _say(f"incomplete: {partial}")
+            return INCOMPLETE
+        _print(result)
+        if reason := getattr(result, "incomplete", None):
+            _say(f"incomplete: {reason}")
             return INCOMPLETE
     except Exception as error:
         interrupt.exit_if_pressed()
@@ -115,8 +104,8 @@ def _explained(error: Exception, out: str | None) -> str | None:
     return str(error) if isinstance(error, OSError) else None
 
 
-def _print(table: Any) -> None:
-    for piece in _as_text(table):
+def _print(result: Any) -> None:
+    for piece in _as_text(result):
         try:
             print(piece, end="", flush=True)
         except BrokenPipeError:
@@ -128,11 +117,13 @@ def _print(table: Any) -> None:
             ) from None
 
 
-def _as_text(table: Any) -> Iterator[str]:
+def _as_text(result: Any) -> Iterator[str]:
+    """A command returns a result, which chooses what to print, or else a bare table."""
+    terminal = bool(sys.stdout and sys.stdout.isatty())
+    table = result.printed(terminal) if hasattr(result, "printed") else result
     if isinstance(table, Iterator):
-        # A table too large to hold arrives as pieces of TSV.
         yield from table
-    elif sys.stdout and sys.stdout.isatty():
+    elif terminal:
         from mendelax.io.terminal import readable
 
         yield readable(table) + "\n"

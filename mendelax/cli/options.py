@@ -4,7 +4,9 @@ import argparse
 from functools import partial
 from typing import Any
 
-# Options left out take the Python function's default, so that defaults are written once.
+from mendelax.cli.parser import Assign, Once  # noqa: F401
+
+# TEMPORARY file. Options left out take the Python function's default, so that defaults are written once.
 OPTIONAL: dict[str, Any] = {"argument_default": argparse.SUPPRESS, "allow_abbrev": False}
 
 
@@ -71,22 +73,3 @@ def add_error_options(parser: argparse.ArgumentParser) -> None:
 def numbers(text: str) -> list[float]:
     """Numbers separated by commas."""
     return [float(part) for part in text.split(",")]
-
-
-class Assign(argparse.Action):
-    """Collects repeated `KEY=VALUE` arguments in a dict."""
-
-    def __call__(self, parser: Any, namespace: Any, text: Any, option: str | None = None) -> None:
-        key, equals, value = text.partition("=")
-        if not equals or not key.strip():
-            parser.error(f"{option} takes KEY=VALUE, not {text!r}")
-        setattr(namespace, self.dest, getattr(namespace, self.dest, {}) | {key.strip(): value})
-
-
-class Once(argparse.Action):
-    """The default action. It refuses a second value, which would silently replace the first."""
-
-    def __call__(self, parser: Any, namespace: Any, value: Any, option: str | None = None) -> None:
-        if option and getattr(namespace, self.dest, value) != value:
-            parser.error(f"{option} may be given only once")
-        setattr(namespace, self.dest, value)

@@ -24,6 +24,11 @@ def to_tsv(frame: pl.DataFrame, header: bool = True) -> str:
     return pl.DataFrame(columns).write_csv(separator="\t", null_value="NA", include_header=header)
 
 
+def tsv_files(**tables: pl.DataFrame | None) -> dict[str, str]:
+    """The text of `NAME.tsv` for each table that there is."""
+    return {f"{name}.tsv": to_tsv(table) for name, table in tables.items() if table is not None}
+
+
 def tsv_pieces(frames: Iterable[pl.DataFrame]) -> Iterator[str]:
     """One table that is too large to hold, as the text of each of its frames."""
     return (to_tsv(rows, header=not number) for number, rows in enumerate(frames))

@@ -27,3 +27,13 @@ def mendelax_designs() -> Mapping[str, Any] | None:
 @hookspec
 def mendelax_formats() -> Mapping[str, Any] | None:
     """Return GWAS file formats by name."""
+
+
+@hookspec
+def mendelax_samplers() -> Mapping[str, Any] | None:
+    """Return samplers by name: `Sampler` classes, or instances that set other defaults."""
+
+
+@hookspec
+def mendelax_commands() -> Mapping[str, Any] | None:
+    """Return commands by name: functions made with `mendelax.command`."""

@@ -1,62 +1,70 @@
-"""Finding plugins, and looking up what they registered."""
+"""Finding plugins, and looking up what they registered. Light to import, for `--help`."""
 
 import hashlib
 import importlib
 import importlib.util
-import logging
 import sys
-from collections.abc import Callable, Iterable, Mapping
-from importlib.metadata import entry_points
+from collections.abc import Callable, Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import pluggy
 
 from mendelax.errors import InputError
+from mendelax.findings import Finding, note
 from mendelax.kernel import hooks
-from mendelax.kernel.design import Design
-from mendelax.kernel.estimator import Estimator
-from mendelax.kernel.model import Model
-
-log = logging.getLogger("mendelax")
 
 BUILT_IN = "built-in"
-_KINDS: dict[str, type] = {
-    "model": Model,
-    "estimator": Estimator,
-    "design": Design,
-    "format": object,
-}
+KINDS = ("model", "estimator", "design", "format", "sampler", "command")
 
 
 class Entry(NamedTuple):
-    """One registered thing. Models and estimators share their names; other kinds do not."""
+    """One registered thing. Models and estimators share their names; other kinds do not.
+
+    Attributes:
+        source: The package or file that it came from, for people to read.
+        plugin: The module or object whose hook offered it.
+    """
 
     name: str
     kind: str
     item: Any
     source: str
+    plugin: Any
 
 
 class Registry:
     """Everything that the built-in, installed and named plugins offer.
 
-    A plugin that cannot be loaded, or that takes a used name, is logged and costs only itself.
+    A plugin that cannot be loaded, or that takes a used name, costs only itself.
+
+    Args:
+        built_ins: The names of the modules that come with mendelax.
+        kinds: The hooks to call. Asking only for commands leaves JAX unloaded.
 
     Attributes:
+        faults: What was wrong with any plugin.
         files: The text of each plugin file that was loaded, for other machines to import.
     """
 
-    def __init__(self, built_ins: Iterable[str]) -> None:
+    def __init__(self, built_ins: Iterable[str], kinds: Collection[str] = KINDS) -> None:
         self._manager = pluggy.PluginManager("mendelax")
         self._manager.add_hookspecs(hooks)
+        self._kinds = kinds
         self.methods: dict[str, Entry] = {}
         self.designs: dict[str, Entry] = {}
         self.formats: dict[str, Entry] = {}
-        self.faults: list[str] = []
+        self.samplers: dict[str, Entry] = {}
+        self.commands: dict[str, Entry] = {}
+        self.faults: list[Finding] = []
         self.files: dict[Path, bytes] = {}
         for module in built_ins:
             self._add(importlib.import_module(module), BUILT_IN)
+
+    def load_installed(self) -> None:
+        """Add the packages that have an entry point in the group `mendelax`."""
+        from importlib.metadata import entry_points
+
         for point in sorted(entry_points(group="mendelax")):
             self._try(point.load, point.dist.name if point.dist else point.name)
 
@@ -76,6 +84,10 @@ class Registry:
     def design(self, name: str) -> Any:
         """The same for a simulation design."""
         return self._find("design", self.designs, name)
+
+    def sampler(self, name: str) -> Any:
+        """The same for a sampler."""
+        return self._find("sampler", self.samplers, name)
 
     def _find(self, kind: str, table: dict[str, Entry], name: str) -> Any:
         if name.lower() not in table:
@@ -101,41 +113,59 @@ class Registry:
             return
         self._manager.register(plugin, name=str(id(plugin)))
         offered = [
-            Entry(name.lower(), kind, item, source)
-            for kind in _KINDS
+            Entry(name.lower(), kind, item, source, plugin)
+            for kind in self._kinds
             for name, item in self._offers(plugin, kind).items()
         ]
-        if not offered:
+        if not offered and self._kinds == KINDS and source != BUILT_IN:
             raise InputError(
-                "it registers nothing. Define mendelax_models, mendelax_estimators, "
-                "mendelax_designs or mendelax_formats, marked with @mendelax.hookimpl, to return "
-                "a dict by name."
+                f"it registers nothing. Define one of {', '.join(map(_hook, KINDS))}, marked with "
+                "@mendelax.hookimpl, to return a dict by name."
             )
         for entry in offered:
             self._enter(entry)
 
     def _offers(self, plugin: Any, kind: str) -> Mapping[str, Any]:
         others = self._manager.get_plugins() - {plugin}
-        answers = self._manager.subset_hook_caller(f"mendelax_{kind}s", others)()
+        answers = self._manager.subset_hook_caller(_hook(kind), others)()
         return answers[0] if answers else {}
 
     def _enter(self, entry: Entry) -> None:
-        table = {"format": self.formats, "design": self.designs}.get(entry.kind, self.methods)
-        kind = entry.item if isinstance(entry.item, type) else type(entry.item)
-        if not issubclass(kind, _KINDS[entry.kind]):
-            reason = f"it is not a mendelax.{_KINDS[entry.kind].__name__}"
-        elif entry.name in table:
+        is_method = entry.kind in ("model", "estimator")
+        table = self.methods if is_method else getattr(self, f"{entry.kind}s")
+        if entry.name in table:
             reason = f"that name is taken ({table[entry.name].source}); choose another"
-        elif entry.name == "all" or "," in entry.name:
-            reason = "a name cannot be 'all' or hold a comma"
-        else:
+        elif entry.name in ("all", "auto") or "," in entry.name:
+            reason = "a name cannot be 'all' or 'auto', or hold a comma"
+        elif not (reason := _misfit(entry)):
             table[entry.name] = entry
             return
         self._fault(f"The {entry.kind} {entry.name!r} of {entry.source} is ignored: {reason}.")
 
     def _fault(self, message: str) -> None:
-        self.faults.append(message)
-        log.warning(message)
+        self.faults.append(note("plugin-ignored", message))
+
+
+def _hook(kind: str) -> str:
+    return f"mendelax_{kind}s"
+
+
+def _misfit(entry: Entry) -> str:
+    """Why an entry is not what its hook should return; empty if it is."""
+    if entry.kind == "format":
+        return ""
+    if entry.kind == "command":
+        return "" if hasattr(entry.item, "options") else "it was not made with mendelax.command"
+    from mendelax.kernel.design import Design
+    from mendelax.kernel.estimator import Estimator
+    from mendelax.kernel.model import Model
+    from mendelax.kernel.sampler import Sampler
+
+    base = {"model": Model, "estimator": Estimator, "design": Design, "sampler": Sampler}[
+        entry.kind
+    ]
+    kind = entry.item if isinstance(entry.item, type) else type(entry.item)
+    return "" if issubclass(kind, base) else f"it is not a mendelax.{base.__name__}"
 
 
 def import_source(path: Path, source: bytes) -> Any:

@@ -1,10 +1,20 @@
-"""Built-in methods and formats, registered through the same hooks as outside ones."""
+"""What comes with mendelax. All of it is registered through the same hooks as outside plugins."""
 
-import sys
-from types import ModuleType
-from typing import Any
+# An analysis is light to import, since `--help` needs its options. Its hooks import the rest.
+ANALYSES = (
+    "mendelax.plugins.mr",
+    "mendelax.plugins.screen",
+    "mendelax.plugins.coloc",
+    "mendelax.plugins.ldsc",
+    "mendelax.plugins.scan",
+    "mendelax.plugins.network",
+    "mendelax.plugins.direction",
+    "mendelax.plugins.simulate",
+    "mendelax.plugins.fit",
+)
 
-BUILT_INS = (
+# Tables of results list the methods in this order.
+METHODS = (
     "mendelax.plugins.methods.mixture",
     "mendelax.plugins.methods.horse",
     "mendelax.plugins.methods.mrmix",
@@ -19,21 +29,6 @@ BUILT_INS = (
     "mendelax.plugins.methods.grapple",
     "mendelax.plugins.methods.cause",
     "mendelax.plugins.methods.cue",
-    "mendelax.plugins.ldsc",
-    "mendelax.plugins.coloc",
     "mendelax.plugins.methods.designs",
-    "mendelax.plugins.scan",
-    "mendelax.plugins.network",
-    "mendelax.plugins.direction",
     "mendelax.plugins.formats",
 )
-
-
-class _CallablePackage(ModuleType):
-    """`mendelax.plugins` is this package, and also the function behind the command of that name."""
-
-    def __call__(self, plugins: Any = ()) -> Any:
-        return sys.modules["mendelax"].list_plugins(plugins)
-
-
-sys.modules[__name__].__class__ = _CallablePackage

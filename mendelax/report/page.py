@@ -93,6 +93,19 @@ class Section:
 Block = str | Items | Table | Chart | Section | None
 
 
+@dataclass(frozen=True)
+class Page:
+    """A result's report, to which its findings are added.
+
+    Attributes:
+        lead: The answer in a sentence or two, which comes before even the warnings.
+    """
+
+    title: str
+    blocks: Sequence[Block]
+    lead: Block = None
+
+
 def warning_box(warnings: Sequence[str]) -> Items:
     return Items(list(dict.fromkeys(warnings)), "Warnings", warning=True)
 

@@ -1,33 +1,47 @@
-"""The registry that a run looks things up in."""
+"""The registries that runs look things up in, and the `plugins` command. Light to import."""
 
 import functools
 import inspect
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import MISSING, fields
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from mendelax.errors import InputError
-from mendelax.kernel.method import Method
-from mendelax.kernel.registry import Entry, Registry
-from mendelax.plugins import BUILT_INS
+from mendelax.findings import Findings
+from mendelax.kernel.hooks import hookimpl
+from mendelax.kernel.registry import KINDS, Entry, Registry
+from mendelax.options import python_function
+from mendelax.runtime.options import PluginOptions, Plugins
 
 if TYPE_CHECKING:
     import polars as pl
 
+# The runtime knows the built-in plugins as it knows the installed ones: by a name to import.
+_BUILT_INS = "mendelax.plugins"
 
-def registry_with(plugins: Any = ()) -> Registry:
+
+def registry_with(plugins: Plugins = ()) -> Registry:
     """The built-in and installed plugins, and these: paths of files, or objects with hooks."""
-    if not plugins:
-        return _installed()
-    registry = Registry(BUILT_INS)
-    for plugin in as_list(plugins):
-        registry.load(plugin)
-    return registry
+    return _loaded(plugins) if plugins else _installed()
+
+
+def commands_with(plugins: Plugins = (), installed: bool = True) -> Registry:
+    """A registry of commands alone. Of the built-in plugins, it loads only the light ones.
+
+    Args:
+        plugins: As for `registry_with`.
+        installed: Also look at installed packages, which may be slow to import.
+    """
+    built_ins = [*import_module(_BUILT_INS).ANALYSES, __name__]
+    return _registry(built_ins, ("command",), plugins, installed)
 
 
 def look_up(registry: Registry, method: Any) -> tuple[str, Any]:
     """The name and the class or instance of a method, given as any of the three."""
+    from mendelax.kernel.method import Method
+
     if isinstance(method, str):
         return method.strip().lower(), registry.method(method.strip())
     kind = method if isinstance(method, type) else type(method)
@@ -37,13 +51,26 @@ def look_up(registry: Registry, method: Any) -> tuple[str, Any]:
     return next(names, kind.__name__.lower()), method
 
 
-def list_plugins(plugins: Any = ()) -> "pl.DataFrame":
-    """Everything that is registered, with its source, its options and their defaults."""
+def _plugins(options: PluginOptions) -> "pl.DataFrame":
+    """List what is registered: methods, designs, file formats, samplers and commands.
+
+    Returns:
+        A row for each, with its source, its options and their defaults.
+    """
     import polars as pl
 
-    registry = registry_with(plugins)
-    tables = (registry.methods, registry.designs, registry.formats)
+    found = registry_with(options.plugins)
+    Findings().add(*found.faults)
+    tables = (found.methods, found.designs, found.formats, found.samplers, found.commands)
     return pl.DataFrame([_describe(entry) for table in tables for entry in table.values()])
+
+
+plugins = list_plugins = python_function(PluginOptions, _plugins, like=_plugins, name="plugins")
+
+
+@hookimpl
+def mendelax_commands() -> dict[str, Any]:
+    return {"plugins": plugins}
 
 
 def as_list(value: Any) -> list[Any]:
@@ -52,20 +79,39 @@ def as_list(value: Any) -> list[Any]:
     return list(value) if many else [value]
 
 
-def summary_of(kind: type) -> str | None:
-    """The first line of a class's own docstring."""
-    return inspect.cleandoc(kind.__dict__.get("__doc__") or "").partition("\n")[0] or None
+def summary_of(item: Any) -> str | None:
+    """The first line of a class's or a function's own docstring."""
+    return inspect.cleandoc(item.__doc__ or "").partition("\n")[0] or None
 
 
 @functools.cache
 def _installed() -> Registry:
-    return Registry(BUILT_INS)
+    return _loaded(())
+
+
+def _loaded(plugins: Plugins) -> Registry:
+    listed = import_module(_BUILT_INS)
+    built_ins = [*listed.METHODS, *listed.ANALYSES, "mendelax.samplers.choice", __name__]
+    return _registry(built_ins, KINDS, plugins, installed=True)
+
+
+def _registry(
+    built_ins: list[str], kinds: Collection[str], plugins: Plugins, installed: bool
+) -> Registry:
+    registry = Registry(built_ins, kinds)
+    if installed:
+        registry.load_installed()
+    for plugin in as_list(plugins):
+        registry.load(plugin)
+    return registry
 
 
 def _describe(entry: Entry) -> dict[str, str | None]:
     row = {"name": entry.name, "kind": entry.kind, "source": entry.source}
     if entry.kind == "format":
         return row | {"description": getattr(entry.item, "title", None), "options": None}
+    if entry.kind == "command":
+        return row | {"description": summary_of(entry.item), "options": None}
     kind = entry.item if isinstance(entry.item, type) else type(entry.item)
     defaults = {each.name: getattr(entry.item, each.name, each.default) for each in fields(kind)}
     if entry.kind == "design":

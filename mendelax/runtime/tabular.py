@@ -2,6 +2,8 @@
 
 from typing import TYPE_CHECKING
 
+from mendelax.io.tsv import tsv_files  # noqa: F401 (TEMPORARY)
+
 if TYPE_CHECKING:
     import polars as pl
 
@@ -21,10 +23,3 @@ class Tabular:
 
     def _repr_html_(self) -> str:
         return self.table._repr_html_()
-
-
-def tsv_files(**tables: "pl.DataFrame | None") -> dict[str, str]:
-    """The text of `NAME.tsv` for each table that there is."""
-    from mendelax.io.tsv import to_tsv
-
-    return {f"{name}.tsv": to_tsv(table) for name, table in tables.items() if table is not None}

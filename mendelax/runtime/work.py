@@ -5,12 +5,13 @@ options alone, and it must survive pickling.
 """
 
 import contextvars
+import errno
 import itertools
 import re
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, replace
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
@@ -22,8 +23,9 @@ from mendelax.kernel.files import Content
 from mendelax.kernel.threads import ahead
 from mendelax.runtime.checksums import UNREADABLE, Checksum, checksum
 from mendelax.runtime.cluster import Cluster, connected
-from mendelax.runtime.folder import Occupied, RunFolder
-from mendelax.runtime.run import Run
+from mendelax.runtime.inputs import Input, Inputs, file_checksum
+from mendelax.runtime.options import ClusterOptions, RunOptions
+from mendelax.runtime.output import OutputFolder
 from mendelax.runtime.store import Store, Tables
 
 if TYPE_CHECKING:
@@ -33,6 +35,7 @@ T = TypeVar("T")
 Task = Callable[[], Tables]
 
 MOST_AT_ONCE = 512
+_NO_LOCKS = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP)
 
 
 class Shard(NamedTuple):
@@ -71,6 +74,9 @@ class ShardResult:
         row = {"shard": self.shard.number, "shards": self.shard.total, "chunks": self.chunks}
         return pl.DataFrame([row | {"status": "ok"}])
 
+    def printed(self, terminal: bool) -> "pl.DataFrame":
+        return self.table
+
 
 @dataclass(frozen=True, eq=False)
 class Work:
@@ -83,8 +89,9 @@ class Work:
     threads: int = 1
     shard: Shard | None = None
     cluster: Cluster | None = None
-    folder: RunFolder | None = None
+    folder: OutputFolder | None = None
     store: Store | None = None
+    inputs: Inputs = field(default_factory=Inputs)
 
     @property
     def finished(self) -> bool:
@@ -140,6 +147,18 @@ class Work:
         log.info("This shard is done. Once all are, run the same command without --shard.")
         return result
 
+    def take_checksums(self) -> None:
+        """Of the input files, side by side. Large ones are remembered, so shards share the work."""
+
+        def take(item: tuple[int, Input]) -> None:
+            number, each = item
+            # A worker may not see a file that only this process reads. That one is left for later.
+            each.sha256 = self._call(number, partial(file_checksum, each.path))
+
+        files = [each for each in self.inputs.all if each.path and not each.sha256]
+        list(self._map(take, self.shared(files), MOST_AT_ONCE))
+
+    # TEMPORARY: these two go with `working`.
     def checksums(self, inputs: Mapping[str, Any]) -> dict[str, Checksum]:
         def taken(item: tuple[int, str]) -> tuple[str, Checksum]:
             source = inputs[item[1]]
@@ -159,6 +178,7 @@ class Work:
     def _compute(self, stage: str, number: int, task: Task) -> Tables:
         tables = self._call(number, task)
         if self.store:
+            self.inputs.check_unchanged(patient=True)
             self.store.put(stage, number, tables)
         return tables
 
@@ -176,8 +196,84 @@ class Work:
 
 
 @contextmanager
+def joined(
+    options: RunOptions,
+    inputs: Inputs,
+    plugin_files: Mapping[Path, bytes],
+    open_folder: Callable[[], OutputFolder | None],
+    threads: int,
+) -> Iterator[Work]:
+    """Join the run that the folder holds, or begin it. `Run.spread` is the way to call this."""
+    devices = choose_devices(options.device)
+    # A GPU gets two tasks, so that one can prepare its data while the other's are fitted.
+    threads = max(threads, len(devices) * (1 if devices[0].platform == "cpu" else 2))
+    work, shared = Work(threads, inputs=inputs), options.part(ClusterOptions)
+    if shared.shard is not None:
+        if options.out is None:
+            raise InputError("Shards keep their work in a folder that they share. Give --out DIR.")
+        work = replace(work, shard=Shard.of(shared.shard))
+    with ExitStack() as stack:
+        if shared.scheduler is not None:
+            cluster = stack.enter_context(connected(shared.scheduler, plugin_files))
+            work = replace(work, cluster=cluster)
+        if options.out is not None:
+            work.take_checksums()
+        if folder := open_folder():
+            store = stack.enter_context(_store(folder, alone=work.shard is None))
+            work = replace(work, folder=folder, store=store)
+        yield work
+
+
+@contextmanager
+def _store(folder: OutputFolder, alone: bool) -> Iterator[Store | None]:
+    """None if the run is finished. One process at a time may finish it."""
+    with ExitStack() as stack:
+        if alone and not folder.is_finished:
+            stack.enter_context(_lock(folder))
+            folder.check()
+        if folder.is_finished:
+            yield None
+            return
+        folder.begin()
+        try:
+            yield Store(folder.unfinished)
+        except InputError as error:
+            if alone and error.code != "occupied":
+                folder.set_aside()
+            raise
+
+
+@contextmanager
+def _lock(folder: OutputFolder) -> Iterator[None]:
+    from filelock import FileLock, Timeout
+
+    lock = FileLock(folder.unfinished / "lock")
+    for attempt in itertools.count():
+        try:
+            folder.unfinished.mkdir(parents=True, exist_ok=True)
+            lock.acquire(blocking=False)
+            break
+        except (Timeout, FileNotFoundError):
+            # The holder removes the lock's folder as it finishes.
+            if not attempt:
+                log.info(f"Another process is running this in {folder.path}; waiting for it.")
+            time.sleep(0.5)
+        except (NotImplementedError, OSError) as error:
+            if isinstance(error, OSError) and error.errno not in _NO_LOCKS:
+                raise
+            # Chunks and results are written whole, so a second process would only waste its time.
+            log.info(f"The file system of {folder.path} has no locks; going on without one.")
+            break
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+# TEMPORARY: this goes once screen, scan and simulate use `Run.spread`.
+@contextmanager
 def working(
-    run: Run,
+    run: Any,
     command: str,
     options: Mapping[str, Any],
     inputs: Callable[[], Mapping[str, Any]],
@@ -208,47 +304,13 @@ def working(
             folder = run.folder(command, options, work.checksums(inputs()))
             assert folder is not None
             folder.refuse_strangers(writes)
-            store = stack.enter_context(_store(folder, alone=shard is None))
+            store = stack.enter_context(_old_store(folder, alone=shard is None))
             work = replace(work, folder=folder, store=store)
         yield work
 
 
 @contextmanager
-def _store(folder: RunFolder, alone: bool) -> Iterator[Store | None]:
-    """None if the run is finished. One process at a time may finish it."""
-    with ExitStack() as stack:
-        is_new = not folder.unfinished.exists()
-        if alone and not folder.is_finished:
-            stack.enter_context(_lock(folder))
-            folder.check()
-        if folder.is_finished:
-            yield None
-            return
-        folder.begin()
-        try:
-            yield Store(folder.unfinished)
-        except InputError as error:
-            # The mended input will make another run, which this one's chunks must not block.
-            if is_new and alone and not isinstance(error, Occupied):
-                folder.abandon()
-            raise
-
-
-@contextmanager
-def _lock(folder: RunFolder) -> Iterator[None]:
-    from filelock import FileLock, Timeout
-
-    lock = FileLock(folder.unfinished / "lock")
-    for attempt in itertools.count():
-        # The holder removes the lock's folder as it finishes.
-        with suppress(Timeout, FileNotFoundError):
-            folder.unfinished.mkdir(parents=True, exist_ok=True)
-            lock.acquire(blocking=False)
-            break
-        if not attempt:
-            log.info(f"Another process is running this in {folder.path}; waiting for it.")
-        time.sleep(0.5)
-    try:
-        yield
-    finally:
-        lock.release()
+def _old_store(folder: Any, alone: bool) -> Iterator[Store | None]:
+    folder.set_aside = folder.abandon
+    with _store(folder, alone) as store:
+        yield store

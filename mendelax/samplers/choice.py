@@ -9,6 +9,7 @@ import numpy as np
 from mendelax.errors import InputError
 from mendelax.kernel.data import DataSets
 from mendelax.kernel.density import Density, Space
+from mendelax.kernel.hooks import hookimpl
 from mendelax.kernel.model import Model
 from mendelax.kernel.sampler import Sampler
 from mendelax.kernel.settings import configure
@@ -23,6 +24,11 @@ SAMPLERS: dict[str, type[Sampler]] = {
 }
 
 _MOST_IMPORTANCE_DIMENSION = 12
+
+
+@hookimpl
+def mendelax_samplers() -> dict[str, type[Sampler]]:
+    return SAMPLERS
 
 
 def choose_samplers(

@@ -1,77 +1,58 @@
 """The results of colocalisation, as tables and plots."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import TYPE_CHECKING
 
-import numpy as np
 import polars as pl
 
 from mendelax.errors import InputError
-from mendelax.findings import Findings
-from mendelax.kernel.results import Results
-from mendelax.plugins.coloc.inputs import Regions
-from mendelax.runtime.fitting import Fitter
-from mendelax.runtime.tables import frame_of
-from mendelax.runtime.tabular import Tabular
+from mendelax.report.page import Block, Page
+from mendelax.runtime.result import Result
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from mendelax.report.page import Block
-
 _MOST_REGIONS_DRAWN = 4
 
 
-@dataclass(frozen=True, repr=False)
-class ColocResult(Tabular):
-    """What `coloc` returns. `notes` has its `remarks` and `warnings`."""
+@dataclass(frozen=True, eq=False, repr=False)
+class ColocResult(Result):
+    """What `coloc` returns.
 
-    regions: Regions
-    fitter: Fitter
-    results: Results
-    notes: Findings
+    Attributes:
+        table: A row per region: what the command prints.
+        variants: Each variant's log Bayes factors, and its `probability` of being causal given H4.
+    """
 
-    @cached_property
-    def table(self) -> pl.DataFrame:
-        """A row per region: what the command prints."""
-        regions, results = self.regions, self.results
-        blank = np.full(len(regions.names), np.nan)
+    table: pl.DataFrame
+    variants: pl.DataFrame
 
-        def numbers(*names: str) -> dict[str, np.ndarray]:
-            return {name: results.statistics.get(name, blank) for name in names}
+    def side_tables(self) -> dict[str, pl.DataFrame | None]:
+        return {"variants": self.variants}
 
-        top = pl.Series(results.sets.starts + numbers("top_row")["top_row"], nan_to_null=True)
-        x, y = (np.full(len(blank), trait.name, dtype=object) for trait in regions.traits)
-        return frame_of(
-            {"exposure": x, "outcome": y, "region": np.array(regions.names, dtype=object)}
-            | {"n_variants": regions.sizes, **numbers("h0", "h1", "h2", "h3", "h4")}
-            | {"top_variant": regions.rows["variant"].gather(top.cast(pl.Int64)).to_numpy()}
-            | {"status": results.status, **numbers("top_probability", "p1", "p2", "p12")}
-        )
+    def page(self) -> Page:
+        exposure, outcome = self.table["exposure"][0], self.table["outcome"][0]
+        return Page(f"Colocalisation of {exposure} and {outcome}", self.report_blocks())
 
-    @cached_property
-    def variants(self) -> pl.DataFrame:
-        """Each variant's log Bayes factors, and its `probability` of being causal given H4."""
-        own = self.fitter.run(self.results.sets, per_row=True).per_row
-        names = pl.Series("region", self.regions.names)
-        region = names.gather(np.repeat(np.arange(len(names)), self.regions.sizes))
-        return pl.DataFrame([region, *self.regions.rows, *frame_of(own)])
-
-    def report_blocks(self) -> list["Block"]:
+    def report_blocks(self) -> list[Block]:
         """The table, and the plots of the regions most likely to be shared."""
         from mendelax.plugins.coloc.page import coloc_blocks
 
         ranked = self.table.drop_nulls("h4").sort("h4", descending=True, maintain_order=True)
         return coloc_blocks(self.table, ranked.head(_MOST_REGIONS_DRAWN), self.variants)
 
-    def plot(self, name: str = "regional", *, region: int = 0) -> "Figure":
-        """The "regional" or "sensitivity" plot of the region in this row of the table."""
+    def plot(self, name: str | None = None, *, region: int = 0) -> "Figure":
+        """A plot of one region.
+
+        Args:
+            name: "regional", which is the default, "sensitivity", or a name from `plots`.
+            region: The region's row in the table.
+        """
         from mendelax.plugins.coloc.page import region_charts
 
-        usable = region in range(len(self.table)) and self.table["h4"][region] is not None
-        charts = region_charts(self.table.row(region, named=True), self.variants) if usable else []
-        for chart in charts:
-            if chart.name == name:
-                return chart.draw()
-        raise InputError(f"Row {region} has no plot {name!r}; choose regional or sensitivity.")
+        if name not in (None, "regional", "sensitivity"):
+            return super().plot(name)
+        if region not in range(len(self.table)) or self.table["h4"][region] is None:
+            raise InputError(f"Row {region} has no plot, as it has no result.")
+        charts = region_charts(self.table.row(region, named=True), self.variants)
+        return next(chart for chart in charts if chart.name == (name or "regional")).draw()
