@@ -1,4 +1,4 @@
-"""Options declared once, for the command line, the Python function, validation, help and the record.
+"""Options declared once, for the command line, Python, validation, help and the record.
 
 This module is light to import, because `--help` needs it.
 """

@@ -6,7 +6,7 @@ from typing import Any
 
 from mendelax.cli.parser import Assign, Once  # noqa: F401
 
-# TEMPORARY file. Options left out take the Python function's default, so that defaults are written once.
+# TEMPORARY file.
 OPTIONAL: dict[str, Any] = {"argument_default": argparse.SUPPRESS, "allow_abbrev": False}
 
 

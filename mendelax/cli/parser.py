@@ -68,8 +68,8 @@ def _argument(option: Option) -> tuple[str, dict[str, Any]]:
     name, text = option.flag or flag(option.name), _literal(option.help)
     if kinds == {bool}:
         if option.default is True:
-            details = {"dest": option.name, "action": "store_false", "help": f"do not {text}"}
-            return f"--no-{name[2:]}", details
+            negative = {"dest": option.name, "action": "store_false", "help": f"do not {text}"}
+            return f"--no-{name[2:]}", negative
         action = "store_true" if option.default is False else argparse.BooleanOptionalAction
         return name, {"dest": option.name, "action": action, "help": text}
     if type(default := option.default) in (str, int, float) and default != "":
