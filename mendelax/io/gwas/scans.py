@@ -10,6 +10,7 @@ import polars as pl
 from mendelax.errors import InputError
 from mendelax.genetics.p_values import z_of
 from mendelax.io import identity
+from mendelax.io.gwas.background import BackgroundSampler
 from mendelax.io.gwas.reading import pick_a_trait
 from mendelax.io.gwas.rows import P_ROLES, SIZE_ROLES, TRAIT_ROLES
 from mendelax.io.gwas.study import Study, trait_labels
@@ -47,11 +48,13 @@ class Scan:
         rows: The rows picked, with the standard columns, in the file's order.
         seen: How many rows the file has.
         large_n: The 90th percentile of its sample sizes, if that was asked for.
+        background: A sample of all its variants, if that was asked for.
     """
 
     rows: pl.DataFrame
     seen: int
     large_n: float | None = None
+    background: pl.DataFrame | None = None
 
 
 def rows_of_trait(study: Study) -> Iterator[pl.DataFrame]:
@@ -79,10 +82,14 @@ def short_list(study: Study, most: int, sizes: bool = False) -> Scan | None:
 
 
 def strong_rows(
-    study: Study, log_p: float, region: Region | None = None, sizes: bool = False
+    study: Study,
+    log_p: float,
+    region: Region | None = None,
+    sizes: bool = False,
+    background: bool = False,
 ) -> tuple[Scan, pl.Series]:
     """The rows with at least this -log10 p, and which of them may have a copy among the rest."""
-    whole = Pass(study, sizes, remember=True)
+    whole = Pass(study, sizes, remember=True, background=background)
     scan = _complete(whole.run(strong(study, log_p, region)), study)
     own = scan.rows["fingerprint"]
     return scan, own.is_in(whole.also_elsewhere(own).implode())
@@ -104,9 +111,12 @@ def strong(study: Study, log_p: float, region: Region | None) -> Pick:
     return Pick(roles, test, keep)
 
 
-def rows_like(study: Study, wanted: pl.DataFrame, sizes: bool = False) -> Scan:
+def rows_like(
+    study: Study, wanted: pl.DataFrame, sizes: bool = False, background: bool = False
+) -> Scan:
     """The rows that share a name or a base position with one of `wanted`."""
-    return _complete(Pass(study, sizes).run(Lookup(wanted).in_study(study)), study)
+    whole = Pass(study, sizes, background=background)
+    return _complete(whole.run(Lookup(wanted).in_study(study)), study)
 
 
 class Lookup:
@@ -204,13 +214,19 @@ class Pass:
     """
 
     def __init__(
-        self, study: Study, sizes: bool = False, remember: bool = False, mix: bool = False
+        self,
+        study: Study,
+        sizes: bool = False,
+        remember: bool = False,
+        mix: bool = False,
+        background: bool = False,
     ) -> None:
         self.study, self.mix, self.seen = study, mix, 0
         self.sizes: list[tuple[np.ndarray, float]] | None = [] if sizes else None
         self.fingerprints: list[pl.Series] | None = [] if remember else None
         self.traits: set[tuple[str | None, ...]] = set()
         self.trait_columns = study.reading.columns(TRAIT_ROLES)
+        self._sampler = BackgroundSampler(study) if background else None
 
     def run(self, pick: Pick, most: int = MOST_PICKED) -> Scan | None:
         """The rows picked, or None as soon as there prove to be more than `most`."""
@@ -219,23 +235,35 @@ class Pass:
             kept.append(rows)
             if sum(map(len, kept)) > most:
                 return None
-        return Scan(pl.concat(kept, rechunk=True), self.seen, self.large_n())
+        return Scan(pl.concat(kept, rechunk=True), self.seen, self.large_n(), self.background())
 
     def pieces(self, pick: Pick, size: int = _ROWS_DECODED_AT_ONCE) -> Iterator[pl.DataFrame]:
         """The rows picked, with the standard columns, about `size` at a time."""
         study, reading = self.study, self.study.reading
         roles = [*pick.roles, *(SIZE_ROLES if self.sizes is not None else ())]
         roles += _fingerprint_roles(study) if self.fingerprints is not None else []
+        sampler = self._sampler
+        roles += sampler.roles if sampler else ()
         columns = [*reading.columns(roles), *reading.keep, *self.trait_columns]
-        sieve = RowFilter(columns or study.table.names[:1], lambda raw: self.wanted(raw, pick.test))
+
+        def test(raw: pl.DataFrame) -> pl.Series:
+            return pick.test(raw) | sampler.test(raw) if sampler else pick.test(raw)
+
+        sieve = RowFilter(columns or study.table.names[:1], lambda raw: self.wanted(raw, test))
         waiting: list[pl.DataFrame] = []
         for raw, count in study.table.batches(sieve):
             if sum(map(len, waiting)) > size:
                 yield self._decoded(waiting).filter(pick.keep)
                 waiting = []
-            waiting.append(raw)
+            if sampler:
+                sampler.add(raw)
+            waiting.append(raw.filter(pick.test(raw)) if sampler else raw)
             self.seen += count
         yield self._decoded(waiting).filter(pick.keep)
+
+    def background(self) -> pl.DataFrame | None:
+        """A sample of all the variants seen, if that was asked for."""
+        return self._sampler.sample() if self._sampler else None
 
     def also_elsewhere(self, picked: pl.Series) -> pl.Series:
         """Those of the picked rows' fingerprints that a row which was not picked has too."""

@@ -138,7 +138,9 @@ def _candidates(
         if scan is None:
             raise too_long_a_list(study)
     else:
-        scan, repeated = strong_rows(study, rule.log_p, region, job.needs_sizes)
+        sample = job.needs_background(study)
+        scan, repeated = strong_rows(study, rule.log_p, region, job.needs_sizes, sample)
+        job.keep_background(study, scan)
         if repeated.any():
             others = rows_like(study, scan.rows.filter(repeated)).rows
     rows = without_duplicates(with_quality_fates(scan, job.options), others)

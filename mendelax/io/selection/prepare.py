@@ -111,6 +111,7 @@ def prepare(
     options: GwasOptions,
     formats: Mapping[str, Format],
     notes: Findings | None = None,
+    backgrounds: dict[str, pl.DataFrame] | None = None,
 ) -> Prepared:
     """Select, clump and harmonise instruments.
 
@@ -120,6 +121,7 @@ def prepare(
         options: See `GwasOptions`.
         formats: The formats to recognise, by name.
         notes: Where to log messages as they come.
+        backgrounds: If given, it gains a sample of each study's variants, by trait.
 
     Raises:
         InputError: A file cannot be read beyond doubt, or no instrument is left.
@@ -129,7 +131,7 @@ def prepare(
     region = parse_region(options.region) if options.region else None
     studies = open_studies(exposures, outcome, options, formats)
     panel = None if options.ld_panel is None else open_panel(options.ld_panel)
-    job = Job(options, panel, notes or Findings())
+    job = Job(options, panel, notes or Findings(), backgrounds=backgrounds)
     for study in studies:
         job.notes.remark(study.describe(), *study.notes)
         job.notes.warn(*study.warnings)

@@ -36,6 +36,7 @@ class Job:
     Attributes:
         remarks, refusals: Where each exposure is an analysis of its own, its warnings and why it
             stopped are kept here, by `source`. Otherwise they are logged, and raised.
+        backgrounds: If given, it gains a sample of each study that is read through, by trait.
     """
 
     options: GwasOptions
@@ -43,6 +44,14 @@ class Job:
     notes: Findings
     remarks: dict[int, list[str]] | None = None
     refusals: dict[int, str] | None = None
+    backgrounds: dict[str, pl.DataFrame] | None = None
+
+    def needs_background(self, study: Study) -> bool:
+        return self.backgrounds is not None and study.trait not in self.backgrounds
+
+    def keep_background(self, study: Study, scan: Scan) -> None:
+        if self.backgrounds is not None and scan.background is not None:
+            self.backgrounds[study.trait] = scan.background
 
     @property
     def needs_sizes(self) -> bool:
@@ -192,7 +201,8 @@ class Found:
 
     @classmethod
     def of(cls, study: Study, wanted: pl.DataFrame, job: Job) -> "Found":
-        scan = rows_like(study, wanted, job.needs_sizes)
+        scan = rows_like(study, wanted, job.needs_sizes, job.needs_background(study))
+        job.keep_background(study, scan)
         origin = Origin(study.name, study.build, scan.seen)
         return cls(with_quality_fates(scan, job.options), origin, study.trait)
 
