@@ -30,10 +30,10 @@ from .plugins.coloc import ColocResult as ColocResult
 from .plugins.coloc import coloc as coloc
 from .plugins.direction.analysis import direction as direction
 from .plugins.direction.result import Direction as Direction
-from .plugins.fit.analysis import fit as fit
-from .plugins.fit.analysis import fit_many as fit_many
-from .plugins.fit.posterior import Posterior as Posterior
-from .plugins.fit.posterior import Posteriors as Posteriors
+from .plugins.fit import Posterior as Posterior
+from .plugins.fit import Posteriors as Posteriors
+from .plugins.fit import fit as fit
+from .plugins.fit import fit_many as fit_many
 from .plugins.ldsc.analysis import ldsc as ldsc
 from .plugins.ldsc.result import LdscResult as LdscResult
 from .plugins.methods.designs.base import MRDesign as MRDesign

@@ -19,8 +19,7 @@ from mendelax.kernel.model import Model, defines
 from mendelax.kernel.results import element_name
 from mendelax.kernel.sampler import Sampler
 from mendelax.kernel.settings import configure
-from mendelax.plugins.fit.data import separate_sets
-from mendelax.plugins.fit.posterior import resampled
+from mendelax.plugins.fit import resampled, separate_sets
 from mendelax.runtime.catalogue import look_up, registry_with
 from mendelax.runtime.fitting import Fitter
 from mendelax.runtime.tables import split_detail
@@ -70,7 +69,7 @@ def check_model(
     """
     name, method = look_up(registry_with(plugins), model)
     method = configure(name, method, {})
-    sets = separate_sets(method, [data], Findings())
+    sets = separate_sets(method, [data], Findings()).sets
     fitter = Fitter.plan(name, method, sets, Engine(seed), sampler, {})
     calibration = None
     with jax.enable_x64(fitter.method.precision == "float64"):

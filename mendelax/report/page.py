@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Self
 import jinja2
 from markupsafe import Markup
 
+from mendelax.findings import Finding
 from mendelax.report.words import number
 from mendelax.version import __version__
 
@@ -21,6 +22,14 @@ if TYPE_CHECKING:
 
 MOST_ROWS = 200
 _MOST_ITEMS = 50
+_FEW_DRAWS_COUNT = "A few draws carry most of the weight, so the interval may be too narrow."
+_MEANINGS = {
+    "low-ess": "The sampler made too few independent draws for the numbers to be reliable.",
+    "high-rhat": "Separate chains of the sampler disagree, so it has not converged.",
+    "divergences": "The sampler could not explore part of the posterior.",
+    "high-pareto-k": _FEW_DRAWS_COUNT,
+    "uneven-weights": _FEW_DRAWS_COUNT,
+}
 
 
 @dataclass(frozen=True)
@@ -104,6 +113,12 @@ class Page:
     title: str
     blocks: Sequence[Block]
     lead: Block = None
+
+
+def explained(finding: Finding) -> str:
+    """A finding's sentence, with the meaning of any sampler's jargon in it."""
+    text = str(finding).removesuffix(".") + "."
+    return f"{text} {_MEANINGS[finding.code]}" if finding.code in _MEANINGS else text
 
 
 def warning_box(warnings: Sequence[str]) -> Items:

@@ -70,6 +70,22 @@ class OutputFolder:
         same = earlier.get("finished") and not self._difference(earlier) and not self._overwrite
         return bool(same) and all((self.path / name).exists() for name in earlier["files"])
 
+    def point_out_other_results(self, table: Content | None) -> None:
+        """Say so if a finished run that is to stay has other results than its repeat.
+
+        Args:
+            table: The repeat's `results.tsv`, if that is at hand as text.
+        """
+        older = self._earlier["versions"]["mendelax"]
+        if older != __version__:
+            kept = f"the results of mendelax {older}, which may differ from this version's"
+        elif isinstance(table, str) and table.encode() != (self.path / "results.tsv").read_bytes():
+            kept = "earlier results, which differ from these, as after a change of code or device"
+        else:
+            return
+        message = f"{self.path} keeps {kept}. Add --overwrite to replace them."
+        self._findings.add(note("older-results-kept", message))
+
     def refuse_strangers(self, names: Iterable[str]) -> None:
         """Refuse to write these files over an input, or unasked over what is not a run's."""
         ours = {RECORD, *self._earlier.get("files", [])} if self._earlier else set()
@@ -123,12 +139,6 @@ class OutputFolder:
         self.check()
         if not self.is_finished:
             self._replace(make_files(), result)
-        elif (older := self._earlier["versions"]["mendelax"]) != __version__:
-            message = (
-                f"{self.path} keeps the results of mendelax {older}, which may differ from this "
-                "version's. Add --overwrite to replace them."
-            )
-            self._findings.add(note("older-results-kept", message))
         replaced = [place for place, other in self._begun().items() if _live(other)]
         self._remove([*replaced, self.unfinished])
 

@@ -114,6 +114,8 @@ class Result:
         """
         record = self.record | {"inputs": completed(self.record["inputs"])}
         output = OutputFolder(Path(folder).expanduser(), record, overwrite, Findings())
+        if output.is_finished:
+            output.point_out_other_results(self.table_files().get("results.tsv"))
         output.write(self.files, type(self).__name__)
 
     def files(self) -> dict[str, Content]:
@@ -140,9 +142,10 @@ class Result:
 
     def warning_box(self) -> "Block":
         """The findings that are not routine, as a block of a page."""
-        from mendelax.report.page import warning_box
+        from mendelax.report.page import explained, warning_box
 
-        return warning_box(self._shareable(self.notes.warnings))
+        warnings = [explained(each) for each in self.finding_list if not each.routine]
+        return warning_box(self._shareable(warnings))
 
     def saved_in(self, folder: Path) -> Self:
         """This result once its files lie in `folder`. A large one becomes a view of them."""

@@ -140,6 +140,8 @@ class Run:
         if not isinstance(result, Result):
             return result
         folder = self.open_folder()
+        if folder is not None and folder.is_finished:
+            folder.point_out_other_results(result.table_files().get("results.tsv"))
         self.findings.add_flagged(*result.finding_list)
         result = replace(result, finding_list=tuple(self.findings), record=self._record())
         if folder is None:

@@ -1,80 +1,41 @@
 """Any model on any data: one fit, a fit per group, or a list of fits."""
 
-from collections.abc import Mapping, Sequence
-from pathlib import Path
+from collections.abc import Sequence
 from typing import Any
 
-from mendelax.errors import InputError
-from mendelax.findings import Findings
-from mendelax.kernel.data import DataSets
-from mendelax.kernel.engine import DEFAULT_SEED
+import numpy as np
+import polars as pl
+
+from mendelax.findings import routine
 from mendelax.kernel.method import Method
-from mendelax.kernel.sampler import Sampler
 from mendelax.kernel.settings import configure
-from mendelax.plugins.fit.data import grouped_sets, separate_sets
-from mendelax.plugins.fit.posterior import Posteriors
+from mendelax.plugins.fit.data import FitData, grouped_sets, separate_sets
+from mendelax.plugins.fit.posterior import Posterior, Posteriors, Source
+from mendelax.plugins.fit.summaries import Sample, Summaries
+from mendelax.plugins.methods import AssumptionChecks
 from mendelax.runtime.catalogue import look_up
-from mendelax.runtime.fitting import Fitter, flagged_note
-from mendelax.runtime.folder import input_files
 from mendelax.runtime.run import Run
-from mendelax.runtime.tabular import tsv_files
 
 
-def fit(
-    model: Any,
-    data: Any,
-    *,
-    by: str | None = None,
-    sampler: str | Sampler = "auto",
-    settings: Mapping[str, Any] | None = None,
-    seed: int = DEFAULT_SEED,
-    device: str = "auto",
-    plugins: Any = (),
-    out: str | Path | None = None,
-    overwrite: bool = False,
-) -> Any:
-    """Fit a model, and return its `Posterior`, or with `by`, the `Posteriors` of the groups.
-
-    Args:
-        model: A registered name, a class or an instance.
-        data: A path, a Polars or pandas frame, a dict of arrays, or `Instruments`.
-        by: A column whose values split the rows into groups.
-
-    The other arguments are those of `mr`.
-    """
-    run = Run.of(sampler, settings, seed, device, plugins, out, overwrite)
+def fit_table(
+    run: Run, model: Any, source: Any, by: str | None, keep_draws: bool
+) -> Posterior | Posteriors:
+    """Fit one table, whole or by the values of its column `by`."""
     name, method = _configured(model, run)
-    if by is None:
-        sets, labels = separate_sets(method, [data], run.notes), [0]
-    else:
-        sets, labels = grouped_sets(method, data, by, run.notes)
-    fitter = run.fitter(name, method, sets)
-    inputs = {**input_files(table=data), "data": vars(sets)}
-    folder = run.folder("fit", {"model": fitter.method, "by": by}, inputs)
-    posteriors = _posteriors(fitter, sets, by, labels, run.notes)
-    if folder is not None:
-        folder.write(lambda: _files(posteriors))
-    return posteriors[0] if by is None else posteriors
+    if by is not None:
+        data, labels = grouped_sets(method, source, by, run.findings)
+        return _fitted(run, name, method, data, labels, keep_draws)
+    data = separate_sets(method, [source], run.findings)
+    batch = _fitted(run, name, method, data, pl.Series("data_set", [0]), keep_draws)
+    return Posterior(batch.fits, batch.samples[0], keep_draws, batch.source)
 
 
-def fit_many(
-    model: Any,
-    data_sets: Any,
-    *,
-    sampler: str | Sampler = "auto",
-    settings: Mapping[str, Any] | None = None,
-    seed: int = DEFAULT_SEED,
-    device: str = "auto",
-    plugins: Any = (),
-) -> Posteriors:
-    """Fit a model to each of several data sets, in one batch. They may differ in length."""
-    if isinstance(data_sets, str | Path | Mapping) or hasattr(data_sets, "columns"):
-        raise InputError("fit_many takes a list of data sets. To split one table, use fit(by=...).")
-    run = Run.of(sampler, settings, seed, device, plugins, out=None, overwrite=False)
+def fit_separately(run: Run, model: Any, sources: Sequence[Any], keep_draws: bool) -> Posteriors:
+    """Fit each of several data sets."""
     name, method = _configured(model, run)
-    sets = separate_sets(method, list(data_sets), run.notes)
-    fitter = run.fitter(name, method, sets)
-    return _posteriors(fitter, sets, "data_set", range(len(sets)), run.notes)
+    run.inputs.add("data", sources)
+    data = separate_sets(method, sources, run.findings)
+    return _fitted(run, name, method, data, pl.Series("data_set", range(len(sources))), keep_draws)
 
 
 def _configured(model: Any, run: Run) -> tuple[str, Method]:
@@ -83,17 +44,21 @@ def _configured(model: Any, run: Run) -> tuple[str, Method]:
     return name, configure(name, method, run.settings)
 
 
-def _posteriors(
-    fitter: Fitter, sets: DataSets, by: str | None, labels: Sequence[Any], notes: Findings
+def _fitted(
+    run: Run, name: str, method: Method, data: FitData, labels: pl.Series, keep_draws: bool
 ) -> Posteriors:
-    alone = len(sets) == 1
-    results = fitter.run(sets, detail=alone, per_row=alone)
-    notes.remark(fitter.describe(results))
-    notes.warn(flagged_note(fitter.name, results))
-    return Posteriors(fitter, results, by, labels, notes)
-
-
-def _files(posteriors: Posteriors) -> dict[str, str]:
-    from mendelax.plugins.fit.report import report_files
-
-    return tsv_files(results=posteriors.table) | report_files(posteriors)
+    fitter = run.fitter(name, method, data.sets)
+    run.open_folder(["draws.tsv"] * keep_draws)
+    detailed = keep_draws or len(data.sets) == 1
+    results = fitter.run(data.sets, detail=detailed, per_row=detailed)
+    if data.pairs is not None:
+        AssumptionChecks.of(data.pairs, run.engine).flag(fitter.method, results)
+    if described := fitter.describe(results):
+        run.findings.add(routine("sampler-chosen", described))
+    for position, doubt in data.doubts:
+        results.flag(np.array([position]), doubt.code, doubt.message)
+    run.findings.add_flagged(*results.findings(name))
+    results.flag_inputs(run.findings.input_doubts)
+    samples = [Sample.of(results, each) for each in range(len(data.sets))] if detailed else []
+    fits = Summaries.of(fitter, results)
+    return Posteriors(fits, labels.to_frame(), samples, keep_draws, Source(fitter, data.sets))

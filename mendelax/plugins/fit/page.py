@@ -1,8 +1,5 @@
 """The report of any model: one fit with its draws, or many groups at a glance."""
 
-from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -11,74 +8,45 @@ import polars as pl
 from matplotlib.figure import Figure
 
 from mendelax.findings import OK
-from mendelax.report.flags import flag_in_words
+from mendelax.plugins.fit.summaries import Sample, Summaries
 from mendelax.report.intervals import MOST_LABELS, Intervals, interval_plot
-from mendelax.report.page import (
-    MOST_ROWS,
-    Block,
-    Chart,
-    Items,
-    Section,
-    Table,
-    page_files,
-    warning_box,
-)
+from mendelax.report.page import MOST_ROWS, Block, Chart, Page, Section, Table
 from mendelax.report.posterior_plots import density_plot, trace_plot
 from mendelax.report.style import plain
-from mendelax.report.words import counted, interval, number, settings_in_words
-from mendelax.version import __version__
+from mendelax.report.words import counted, interval, number
+from mendelax.runtime.output import Record
 
 _MOST_PARAMETERS_DRAWN = 6
 _MOST_GROUP_ROWS = 30
 
 
-@dataclass(frozen=True)
-class Fitted:
-    """A model's results.
+def fit_page(fits: Summaries, table: pl.DataFrame, record: Record, sample: Sample | None) -> Page:
+    """The report of one fit or of many.
 
-    Attributes:
+    Args:
+        fits: Their summaries.
         table: A row per fit and parameter. With groups, its first column names them.
-        statuses: One per fit.
-        draws, weights, chains: Of a lone fit, if it made draws.
+        record: That of the run.
+        sample: The draws, if there is one fit.
     """
-
-    name: str
-    table: pl.DataFrame
-    statuses: Sequence[str]
-    settings: Mapping[str, Any]
-    seed: int
-    warnings: Sequence[str] = ()
-    remarks: Sequence[str] = ()
-    draws: dict[str, np.ndarray] | None = None
-    weights: np.ndarray | None = None
-    chains: int = 0
-
-    @property
-    def by(self) -> str | None:
-        return None if self.table.columns[0] == "parameter" else self.table.columns[0]
-
-
-def fit_files(fitted: Fitted) -> dict[str, str]:
-    """`report.html` and its figures, by relative path."""
-    settings = settings_in_words(fitted.settings)
-    run = f"{fitted.name} was fitted with mendelax {__version__} (random seed {fitted.seed})."
+    by = None if table.columns[0] == "parameter" else table.columns[0]
+    grouped, version = len(fits.status) > 1, record["versions"]["mendelax"]
+    run = f"{fits.name} was fitted with mendelax {version} (random seed {record['seed']})."
     blocks: list[Block] = [
-        warning_box([*fitted.warnings, *_flags(fitted)]),
-        Section("Groups", _group_charts(fitted) if len(fitted.statuses) > 1 else []),
-        Section("Estimates", [_estimates(fitted)]),
-        Section("Draws", _draw_charts(fitted)),
-        Section("Run", [run, settings and f"Its settings: {settings}.", Items(fitted.remarks)]),
+        Section("Groups", _group_charts(fits, table) if grouped else []),
+        Section("Estimates", [_estimates(table, by, grouped)]),
+        Section("Draws", _draw_charts(sample, fits.status[0]) if sample and sample.draws else []),
+        Section("Run", [run, fits.settings and f"Its settings: {fits.settings}."]),
     ]
-    groups = f", by {fitted.by}" if fitted.by else ""
-    return page_files(f"Fit of {fitted.name}{groups}", blocks)
+    return Page(f"Fit of {fits.name}" + (f", by {by}" if by else ""), blocks)
 
 
-def _estimates(fitted: Fitted) -> Table:
+def _estimates(table: pl.DataFrame, by: str | None, grouped: bool) -> Table:
     def shown(row: dict[str, Any]) -> dict[str, Any]:
         numbers = np.array([row[name] for name in ("estimate", "lower", "upper", "rhat")], float)
         estimate, ends = interval(*numbers[:3])
         return {
-            **({"group": str(row[fitted.by])} if fitted.by else {}),
+            **({"group": str(row[by])} if by else {}),
             "parameter": row["parameter"],
             "estimate": estimate,
             "SE": row["se"],
@@ -88,42 +56,28 @@ def _estimates(fitted: Fitted) -> Table:
             "status": row["status"],
         }
 
-    table, grouped = fitted.table, len(fitted.statuses) > 1
     rows = [shown(row) for row in table.head(_MOST_GROUP_ROWS if grouped else MOST_ROWS).to_dicts()]
     numeric = "estimate", "95% interval", "R-hat"
     return Table(rows, numeric=numeric, total=table.height, reasons=grouped)
 
 
-def _flags(fitted: Fitted) -> list[str]:
-    flags = Counter(status for status in fitted.statuses if status != OK)
-    estimated = set(fitted.table.filter(pl.col("estimate").is_not_null())["status"])
-
-    def title(count: int) -> str:
-        groups = len(fitted.statuses)
-        return f"In {count:,} of {groups:,} groups, {fitted.name}" if groups > 1 else fitted.name
-
-    return [flag_in_words(title(n), each, each in estimated) for each, n in flags.most_common()]
-
-
-def _draw_charts(fitted: Fitted) -> list[Chart]:
-    if fitted.draws is None or fitted.weights is None:
-        return []
-    flag = "" if fitted.statuses[0] == OK else f" This fit is flagged: {fitted.statuses[0]}."
+def _draw_charts(sample: Sample, status: str) -> list[Chart]:
+    flag = "" if status == OK else f" This fit is flagged: {status}."
     caption = "Each parameter's posterior. A vertical line marks the median." + flag
-    draw = partial(density_plot, fitted.draws, fitted.weights)
+    draw = partial(density_plot, sample.draws, sample.weights)
     charts = [Chart("density", "Densities", caption, draw)]
-    if fitted.chains:
+    if sample.chains:
         caption = "Chains that have converged overlap, and none drifts or sticks." + flag
-        draw = partial(trace_plot, fitted.draws, fitted.chains)
+        draw = partial(trace_plot, sample.draws, sample.chains)
         charts.append(Chart("trace", "Traces", caption, draw))
     return charts
 
 
-def _group_charts(fitted: Fitted) -> list[Block]:
-    found = fitted.table.filter(pl.col("estimate").is_finite())
+def _group_charts(fits: Summaries, table: pl.DataFrame) -> list[Block]:
+    found = table.filter(pl.col("estimate").is_finite())
     parameters = found["parameter"].unique(maintain_order=True)
-    sound = sum(status == OK for status in fitted.statuses)
-    summary = f"{counted(len(fitted.statuses), 'group')}, of which {sound:,} have the status ok."
+    sound = sum(status == OK for status in fits.status)
+    summary = f"{counted(len(fits.status), 'group')}, of which {sound:,} have the status ok."
     if len(parameters) > _MOST_PARAMETERS_DRAWN:
         summary += f" The first {_MOST_PARAMETERS_DRAWN} of {len(parameters):,} parameters follow."
     caption = "Each group's estimate and 95% interval."

@@ -1,112 +1,77 @@
 """Fitted models, as users handle them."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+import polars as pl
 
 from mendelax.errors import InputError, optional_import
-from mendelax.findings import Findings
-from mendelax.kernel.data import Data
+from mendelax.kernel.data import Data, DataSets
 from mendelax.kernel.model import Model, defines
-from mendelax.kernel.results import Results
+from mendelax.options import FilePath
+from mendelax.plugins.fit.summaries import Arrays, Sample, Summaries, labelled
+from mendelax.report.page import Page
 from mendelax.runtime.fitting import Fitter
-from mendelax.runtime.tables import parameter_table, split_detail
-from mendelax.runtime.tabular import Tabular
+from mendelax.runtime.result import FRESH_ONLY, Result
 from mendelax.samplers.predictive import LOO, leave_one_out, pointwise, predict
 
 if TYPE_CHECKING:
-    import polars as pl
     from matplotlib.figure import Figure
 
 
-def resampled(weights: np.ndarray, count: int) -> np.ndarray:
-    """The positions of `count` draws of equal weight, by systematic resampling."""
-    chosen = np.searchsorted(np.cumsum(weights), (np.arange(count) + 0.5) / count)
-    return np.minimum(chosen, len(weights) - 1)
+class Source(NamedTuple):
+    """The model and the data behind a fresh result, for what needs the model's code.
 
-
-@dataclass(frozen=True, repr=False)
-class Posteriors(Tabular):
-    """A batch of fits. Index or iterate over it for each `Posterior`.
-
-    Only summaries are held, so memory stays flat. A fit's draws are made again when asked for.
-
-    Attributes:
-        by: The name of the column that tells the fits apart.
-        labels: Its value for each fit.
+    It is never saved or pickled: a model is code, and the data may be people's own.
     """
 
     fitter: Fitter
-    results: Results
-    by: str | None
-    labels: Sequence[Any]
-    notes: Findings
+    sets: DataSets
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Posterior(Result):
+    """One fit: its summary, draws, checks and predictions.
+
+    A saved or pickled one keeps its draws. `predictive` and `loo` need a fresh one.
+    """
+
+    fits: Summaries
+    sample: Sample | None
+    keep_draws: bool = False
+    source: Any = field(default=None, metadata=FRESH_ONLY)
 
     @cached_property
-    def table(self) -> "pl.DataFrame":
-        """A row per fit and parameter: what the command prints."""
-        return parameter_table(self.results, np.arange(len(self)), self.by, self.labels)
-
-    @property
-    def status(self) -> np.ndarray:
-        """For each fit, "ok" or why it cannot be trusted."""
-        return self.results.status
-
-    @property
-    def summary(self) -> dict[str, dict[str, np.ndarray]]:
-        """By parameter and statistic, arrays whose first axis runs over the fits."""
-        return self.results.summary
-
-    def __len__(self) -> int:
-        return len(self.labels)
-
-    def __getitem__(self, position: int) -> "Posterior":
-        return Posterior(self, range(len(self))[position])
-
-    def __iter__(self) -> Iterator["Posterior"]:
-        return (self[position] for position in range(len(self)))
-
-
-@dataclass(frozen=True, repr=False)
-class Posterior(Tabular):
-    """One fit: its summary, draws, checks and predictions."""
-
-    batch: Posteriors
-    position: int
-
-    @cached_property
-    def table(self) -> "pl.DataFrame":
+    def table(self) -> pl.DataFrame:
         """A row per parameter: what the command prints."""
-        return parameter_table(self.batch.results, np.array([self.position]))
+        return self.fits.table()
 
     @property
     def status(self) -> str:
         """Either "ok", or why the fit cannot be trusted."""
-        return self.batch.results.status[self.position]
+        return self.fits.status[0]
 
     @property
     def sampler(self) -> str:
         """The name of the sampler that produced it."""
-        return self.batch.results.sampler[self.position]
+        return self.fits.sampler[0]
 
     @property
-    def summary(self) -> dict[str, dict[str, np.ndarray]]:
+    def summary(self) -> dict[str, Arrays]:
         """By parameter, then by the table's column: `summary["slope"]["estimate"]`."""
-        results = self.batch.results
-        places = (results.summary, self.position), (results.row_summary, self._rows)
-        return {
-            name: {key: values[place] for key, values in each.items()}
-            for summaries, place in places
-            for name, each in summaries.items()
+        shared = {
+            name: {key: values[0] for key, values in each.items()}
+            for name, each in self.fits.summary.items()
         }
+        return shared | self.fits.row_summary
 
     @property
     def diagnostics(self) -> dict[str, Any]:
         """Whichever apply of the least ESS, worst R-hat, divergences, Pareto k and evidence."""
-        found = {name: each[self.position] for name, each in self.batch.results.statistics.items()}
+        found = {name: each[0] for name, each in self.fits.statistics.items()}
         return {name: value for name, value in found.items() if not np.isnan(value).all()}
 
     @property
@@ -115,102 +80,200 @@ class Posterior(Tabular):
         return self.diagnostics.get("log_evidence")
 
     @property
-    def per_row(self) -> dict[str, np.ndarray]:
+    def per_row(self) -> Arrays:
         """What the model says of each row, such as a variant's pleiotropy."""
-        return self._detailed.per_row
+        return self._detail.per_row
 
     @property
-    def weighted_draws(self) -> dict[str, np.ndarray]:
+    def weighted_draws(self) -> Arrays:
         """The sampler's own draws by name, (draw, ...). They mean nothing without `weights`."""
-        return split_detail(self._detail, int(self._detailed.sets.sizes[0]))
+        return self._drawn.draws
 
     @property
     def weights(self) -> np.ndarray:
         """Those of `weighted_draws`. They sum to one."""
-        weights = self._detail["weights"].astype(float)
-        return weights / weights.sum()
+        return self._drawn.weights
 
     @property
     def chains(self) -> int:
         """How many Markov chains lie one after another in `draws`; zero if they form none."""
-        return int(self._detail["chains"])
+        return self._drawn.chains
 
     @cached_property
-    def draws(self) -> dict[str, np.ndarray]:
+    def draws(self) -> Arrays:
         """Draws of equal weight by name, (draw, ...)."""
-        if self.chains:
-            return self.weighted_draws
-        chosen = np.random.default_rng(0).permutation(resampled(self.weights, len(self.weights)))
-        return {name: values[chosen] for name, values in self.weighted_draws.items()}
+        return self._drawn.equally_weighted()
 
-    def predictive(self, seed: int | None = None) -> dict[str, np.ndarray]:
-        """New data for each draw, by column: (draw, row, ...). The model must define `simulate`."""
-        seed = self.batch.fitter.engine.seed if seed is None else seed
-        return predict(self._model, self._data, self.draws, seed)
+    def predictive(self, seed: int | None = None) -> Arrays:
+        """New data for each draw. The model must define `simulate`.
+
+        Args:
+            seed: By default, the fit's own.
+
+        Returns:
+            By column, arrays of shape (draw, row, ...).
+        """
+        seed = self.record["seed"] if seed is None else seed
+        return predict(*self._model_and_data(), self.draws, seed)
 
     def loo(self) -> LOO:
         """Leave-one-out cross-validation over the rows, by Pareto-smoothed importance sampling."""
-        by_row = pointwise(self._model, self._data, self.weighted_draws)
-        return leave_one_out(by_row, self.weights)
+        return leave_one_out(pointwise(*self._model_and_data(), self.weighted_draws), self.weights)
 
     def plot_trace(self, parameters: Sequence[str] | None = None) -> "Figure":
-        """Each parameter's draws in order, chain by chain."""
+        """The draws of these parameters, or of all, in order and chain by chain."""
         from mendelax.report.posterior_plots import trace_plot
 
-        return trace_plot(self._named(self.draws, parameters), max(self.chains, 1))
+        return trace_plot(_named(self.draws, parameters), max(self.chains, 1))
 
     def plot_density(self, parameters: Sequence[str] | None = None) -> "Figure":
-        """Each parameter's marginal density, with its 95% interval."""
+        """The marginal densities of these parameters, or of all, with their 95% intervals."""
         from mendelax.report.posterior_plots import density_plot
 
-        return density_plot(self._named(self.weighted_draws, parameters), self.weights)
+        return density_plot(_named(self.weighted_draws, parameters), self.weights)
 
     def to_arviz(self) -> Any:
-        """An ArviZ tree of the draws, the data and, where there is one, each row's likelihood."""
+        """An ArviZ tree of the draws and, for a fresh fit, the data and each row's likelihood."""
         arviz = optional_import("arviz_base", extra="arviz")
-        groups = {"posterior": self.draws}
-        if defines(self._model, "log_likelihood"):
-            by_row = pointwise(self._model, self._data, self.draws)
-            groups["log_likelihood"] = {"rows": by_row}
+        groups, observed = {"posterior": self.draws}, {}
+        if self.source is not None:
+            model, data = self._model_and_data()
+            observed = {"observed_data": data.columns}
+            if defines(model, "log_likelihood"):
+                groups["log_likelihood"] = {"rows": pointwise(model, data, self.draws)}
         chains = max(self.chains, 1)
         by_chain = {
             group: {name: each.reshape(chains, -1, *each.shape[1:]) for name, each in found.items()}
             for group, found in groups.items()
         }
-        return arviz.from_dict(by_chain | {"observed_data": self._data.columns})
+        return arviz.from_dict(by_chain | observed)
 
-    @property
-    def _rows(self) -> slice:
-        return self.batch.results.sets.rows(self.position)
+    def side_tables(self) -> dict[str, pl.DataFrame | None]:
+        return {"draws": self._detail.table()} if self.keep_draws else {}
 
-    @property
-    def _model(self) -> Model:
-        if not isinstance(model := self.batch.fitter.method, Model):
-            raise InputError(f"{self.batch.fitter.name} is an estimator, so it has no draws.")
-        return model
+    def page(self) -> Page:
+        from mendelax.plugins.fit.page import fit_page
 
-    @property
-    def _data(self) -> Data:
-        return self._detailed.sets.unpadded(0, self._model.precision)
+        return fit_page(self.fits, self.table, self.record, self._kept())
+
+    def save(self, folder: FilePath, overwrite: bool = False) -> None:
+        Result.save(replace(self, sample=self._kept()), folder, overwrite)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"sample": self._kept()}
+
+    def _kept(self) -> Sample | None:
+        return self.sample if self.source is None else self._detail
 
     @cached_property
-    def _detailed(self) -> Results:
-        if len(self.batch) == 1:
-            return self.batch.results
-        alone = self.batch.results.sets.only(self.position)
-        return self.batch.fitter.run(alone, detail=True, per_row=True)
+    def _detail(self) -> Sample:
+        if self.sample is not None:
+            return self.sample
+        if self.source is None:
+            raise InputError("This batch was saved without draws. Fit it with keep_draws=True.")
+        return Sample.of(self.source.fitter.run(self.source.sets, detail=True, per_row=True), 0)
 
     @property
-    def _detail(self) -> dict[str, np.ndarray]:
-        if not self.sampler or (detail := self._detailed.detail[0]) is None:
-            raise InputError(
-                f"{self.batch.fitter.name} made no draws here (status: {self.status})."
-            )
-        return detail
+    def _drawn(self) -> Sample:
+        if not self.sampler or not self._detail.draws:
+            raise InputError(f"{self.fits.name} made no draws here (status: {self.status}).")
+        return self._detail
 
-    @staticmethod
-    def _named(draws: dict[str, np.ndarray], names: Sequence[str] | None) -> dict[str, np.ndarray]:
-        names = [names] if isinstance(names, str) else names or list(draws)
-        if unknown := [name for name in names if name not in draws]:
-            raise InputError(f"There is no parameter {unknown[0]!r}; choose from {list(draws)}.")
-        return {name: draws[name] for name in names}
+    def _model_and_data(self) -> tuple[Model, Data]:
+        if self.source is None:
+            raise InputError("This needs the model and its data, which are not saved. Fit again.")
+        if not isinstance(model := self.source.fitter.method, Model):
+            raise InputError(f"{self.fits.name} is an estimator, so it has no draws.")
+        return model, self.source.sets.unpadded(0, model.precision)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Posteriors(Result):
+    """A batch of fits. Index or iterate over it for each `Posterior`.
+
+    Without `keep_draws` only summaries are held, so memory stays flat. A fresh batch then makes a
+    fit's draws again when they are asked for.
+
+    Attributes:
+        groups: One column, whose value tells each fit apart.
+    """
+
+    fits: Summaries
+    groups: pl.DataFrame
+    samples: list[Sample]
+    keep_draws: bool = False
+    source: Any = field(default=None, metadata=FRESH_ONLY)
+
+    @cached_property
+    def table(self) -> pl.DataFrame:
+        """A row per fit and parameter: what the command prints."""
+        return self.fits.table(self.groups.to_series())
+
+    @property
+    def by(self) -> str:
+        """The name of the column that tells the fits apart."""
+        return self.groups.columns[0]
+
+    @property
+    def labels(self) -> list[Any]:
+        """Its value for each fit."""
+        return self.groups.to_series().to_list()
+
+    @property
+    def status(self) -> np.ndarray:
+        """For each fit, "ok" or why it cannot be trusted."""
+        return self.fits.status
+
+    @property
+    def summary(self) -> dict[str, Arrays]:
+        """By parameter and statistic, arrays whose first axis runs over the fits."""
+        return self.fits.summary
+
+    def side_tables(self) -> dict[str, pl.DataFrame | None]:
+        if not self.keep_draws:
+            return {}
+        tables = [sample.table() for sample in self.samples]
+        owners = np.repeat(np.arange(len(self)), [len(each) for each in tables])
+        draws = pl.concat(tables, how="diagonal_relaxed")
+        return {"draws": labelled(draws, self.groups.to_series().gather(owners))}
+
+    def page(self) -> Page:
+        from mendelax.plugins.fit.page import fit_page
+
+        lone = self.samples[0] if len(self) == 1 else None
+        return fit_page(self.fits, self.table, self.record, lone)
+
+    def __len__(self) -> int:
+        return len(self.groups)
+
+    def __getitem__(self, position: int) -> Posterior:
+        position = range(len(self))[position]
+        source = self.source and Source(self.source.fitter, self.source.sets.only(position))
+        return Posterior(
+            self.fits.only(position, int(self._first_rows[position])),
+            self.samples[position] if self.samples else None,
+            self.keep_draws,
+            source,
+            finding_list=tuple(
+                each
+                for each in self.finding_list
+                if each.severity != "doubt"
+                or each.message.removesuffix(".") in self.status[position]
+            ),
+            # Saved, it must not pass for the whole batch, nor for another of its fits.
+            record=self.record | {"options": self.record["options"] | {"fit": position}},
+        )
+
+    def __iter__(self) -> Iterator[Posterior]:
+        return (self[position] for position in range(len(self)))
+
+    @cached_property
+    def _first_rows(self) -> np.ndarray:
+        return np.cumsum(self.fits.sizes) - self.fits.sizes
+
+
+def _named(draws: Arrays, names: Sequence[str] | None) -> Arrays:
+    names = [names] if isinstance(names, str) else names or list(draws)
+    if unknown := [name for name in names if name not in draws]:
+        raise InputError(f"There is no parameter {unknown[0]!r}; choose from {list(draws)}.")
+    return {name: draws[name] for name in names}

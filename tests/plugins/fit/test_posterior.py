@@ -51,7 +51,7 @@ def test_plots_have_a_panel_per_parameter(posterior):
 def test_a_batch_holds_no_draws_until_they_are_asked_for():
     gappy = DATA | {"y": np.where(np.arange(120) == 3, np.nan, DATA["y"])}
     fits = mx.fit_many(Conjugate(), [line(), gappy, {"x": [], "y": []}])
-    assert fits.results.detail == [None] * 3
+    assert fits.samples == []
     assert fits.notes.warnings[0].startswith("Dropped 1 of 150 rows")
     drawn = fits[1].weights @ fits[1].weighted_draws["beta"]
     np.testing.assert_allclose(drawn, fits[1].summary["beta"]["estimate"], rtol=1e-3)
