@@ -158,7 +158,7 @@ class Options:
     heading: ClassVar[str]
 
     def __init_subclass__(cls) -> None:
-        dataclasses.dataclass(cls, frozen=True, kw_only=True, eq=False)  # type: ignore[call-overload]
+        dataclasses.dataclass(cls, frozen=True, kw_only=True, eq=False)
 
     def __post_init__(self) -> None:
         for each in declared_options(type(self)):

@@ -36,7 +36,7 @@ def build_parser(
         own.register("action", "assign", Assign)
         own.set_defaults(command=command)
         groups: dict[str, Any] = {"": own}
-        for option in declared_options(command.options):  # type: ignore[attr-defined]
+        for option in declared_options(vars(command)["options"]):
             if option.heading not in groups:
                 groups[option.heading] = own.add_argument_group(option.heading)
             name_or_flag, details = _argument(option)

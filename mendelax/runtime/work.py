@@ -152,6 +152,7 @@ class Work:
 
         def take(item: tuple[int, Input]) -> None:
             number, each = item
+            assert each.path is not None
             # A worker may not see a file that only this process reads. That one is left for later.
             each.sha256 = self._call(number, partial(file_checksum, each.path))
 
