@@ -7,12 +7,12 @@ import numpy as np
 import polars as pl
 from tabulate import tabulate
 
-from mendelax.kernel.engine import DEFAULT_SEED
 from mendelax.kernel.metrics import accuracy
 from mendelax.kernel.replicates import generate
-from mendelax.plugins.simulate.study import Study
+from mendelax.plugins.simulate.plan import SimulationPlan
 from mendelax.runtime.catalogue import registry_with
 from mendelax.runtime.fitting import Fitter
+from mendelax.runtime.options import RunOptions
 from mendelax.runtime.run import Run
 
 PAGE = Path(__file__).parents[1] / "docs" / "which-method.md"
@@ -130,13 +130,13 @@ def summary(cell, scores, kept):
 def run_cell(design, settings, methods, count):
     """What `simulate` does, but keeping the mixture's draws."""
     settings = dict(each.split("=") for each in settings.split())
-    run = Run.of("auto", settings, DEFAULT_SEED, "auto", (), None, False)
+    run = Run("simulate", RunOptions(settings=settings))
     registry, engine = run.registry, run.engine
     # Instances keep their own defaults, where a design would set those of its paper.
     plain = {name: registry.method(name)() for name in {"ivw", *methods} - {"oracle"}}
     usual = {name: method for name, method in plain.items() if not method.mr.genome_wide}
     kind = registry.design(design)
-    study = Study.plan(design, kind, usual, count, run)
+    study = SimulationPlan.of(design, kind, usual, count, run)
     [cell] = study.cells
     batch = generate(cell, range(count), engine)
     accepted = cell.methods(plain, batch.sets.columns)

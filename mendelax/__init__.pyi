@@ -45,10 +45,10 @@ from .plugins.network.result import NetworkResult as NetworkResult
 from .plugins.scan.analysis import scan as scan
 from .plugins.scan.options import ScanOptions as ScanOptions
 from .plugins.scan.result import ScanResult as ScanResult
-from .plugins.screen.analysis import screen as screen
-from .plugins.screen.result import ScreenResult as ScreenResult
-from .plugins.simulate.analysis import simulate as simulate
-from .plugins.simulate.result import Simulation as Simulation
+from .plugins.screen import screen as screen
+from .plugins.screen import ScreenResult as ScreenResult
+from .plugins.simulate import simulate as simulate
+from .plugins.simulate import Simulation as Simulation
 from .report.page import Chart as Chart
 from .report.page import Items as Items
 from .report.page import Page as Page

@@ -76,7 +76,7 @@ def generating(bench, count):
 
     options = {"methods": "horse", "replicates": count, "settings": CELL, "device": bench.device}
     whole = partial(mx.simulate, "horse-strong", **options)
-    study = whole().study
+    study = whole().plan
     for bench.job, function in (
         ("with fitting", whole),
         ("alone", partial(generate, study.cells[0], range(count), study.engine)),

@@ -83,12 +83,14 @@ class Chart:
 
     Attributes:
         name: Unique in its page. The figure is also saved as `figures/NAME.svg`.
+        svg: The figure as a page shows it, if that was drawn earlier.
     """
 
     name: str
     title: str
     caption: str
     draw: Callable[[], "Figure"]
+    svg: str | None = None
 
 
 @dataclass(frozen=True)
@@ -164,7 +166,7 @@ def charts_in(blocks: Sequence[Block]) -> Iterator[Chart]:
 def _svg(chart: Chart) -> str:
     from mendelax.report.style import to_svg
 
-    return to_svg(chart.draw(), chart.name)
+    return chart.svg or to_svg(chart.draw(), chart.name)
 
 
 def _inline(svg: str) -> Markup:

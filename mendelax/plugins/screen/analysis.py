@@ -1,116 +1,291 @@
-"""A screen from end to end: select instruments, fit every pair, follow some up, and merge."""
+"""A screen from end to end: select instruments, fit every pair, follow some up, and merge.
 
-from collections.abc import Mapping
-from dataclasses import replace
+Each stage is a set of chunks, and skips those that an earlier attempt or another shard has stored.
+"""
+
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Self, TypeVar
+
+import polars as pl
 
 from mendelax.errors import InputError
-from mendelax.io.genes import read_genes
+from mendelax.io.genes import Genes, read_genes
 from mendelax.io.gwas.options import GwasOptions
+from mendelax.io.on_disk import in_chunks
 from mendelax.io.panel import open_panel
 from mendelax.io.selection.studies import parse_region
 from mendelax.kernel.devices import cpu_cores
-from mendelax.kernel.engine import DEFAULT_SEED
-from mendelax.kernel.sampler import Sampler
-from mendelax.plugins.screen import instruments
+from mendelax.kernel.method import Method
+from mendelax.kernel.model import Model
+from mendelax.kernel.progress import progress
+from mendelax.kernel.settings import configure
+from mendelax.options import FilePath, TableSource
+from mendelax.plugins.ldsc import read_ld_scores
+from mendelax.plugins.methods import traits_of
+from mendelax.plugins.mr import MethodSet, choose_methods
 from mendelax.plugins.screen.exposures import Selector
-from mendelax.plugins.screen.files import WRITES
-from mendelax.plugins.screen.fits import Fits
-from mendelax.plugins.screen.options import CIS_KB, FDR, check_screen_options
-from mendelax.plugins.screen.plan import Plan
-from mendelax.plugins.screen.result import ScreenResult
-from mendelax.plugins.screen.sources import input_contents, sources_of
-from mendelax.plugins.screen.stages import Stages
+from mendelax.plugins.screen.fits import GenomeWideFitter, PairFitter
+from mendelax.plugins.screen.merge import Merge
+from mendelax.plugins.screen.outcomes import (
+    AMPLE_CHUNKS,
+    PAIR_STAGE,
+    SPLIT_STAGE,
+    OutcomeTasks,
+    outcome_chunks,
+)
+from mendelax.plugins.screen.pairs import EXPOSURE_STAGE, Exposures, StoredExposures
+from mendelax.plugins.screen.result import PROBLEMS, ScreenResult, part_name
+from mendelax.plugins.screen.sources import Source, add_to_inputs, sources_of
+from mendelax.plugins.screen.summary import Summary
 from mendelax.plugins.screen.traits import Reader
-from mendelax.runtime.checksums import table_content
-from mendelax.runtime.folder import input_files
+from mendelax.runtime.fitting import check_options
+from mendelax.runtime.loading import load
 from mendelax.runtime.run import Run
-from mendelax.runtime.work import ShardResult, working
+from mendelax.runtime.store import Store
+from mendelax.runtime.work import ShardResult, Task, Work
 
+T = TypeVar("T")
+
+MOST_ROWS_WITHOUT_FOLDER = 1_000_000
+_WRITES = (PROBLEMS, "traits.tsv", "instruments.tsv", part_name(0))
 _MOST_THREADS = 8
+_FILES_PER_CHUNK = 32
+_PAIRS_PER_FOLLOW_UP = 2048
 
 
-def screen(
-    exposures: Any,
-    outcomes: Any,
-    *,
-    out: str | Path,
-    methods: Any = None,
-    fdr: float = FDR,
-    all_pairs: bool = False,
-    genes: Any = None,
-    cis_kb: float = CIS_KB,
-    ld_scores: Any = None,
-    ld_weights: Any = None,
-    overlap: Any = None,
-    standardise: bool = False,
-    sampler: str | Sampler = "auto",
-    settings: Mapping[str, Any] | None = None,
-    seed: int = DEFAULT_SEED,
-    device: str = "auto",
-    plugins: Any = (),
-    overwrite: bool = False,
-    shard: str | tuple[int, int] | None = None,
-    scheduler: Any = None,
-    **gwas_options: Any,
-) -> ScreenResult | ShardResult:
-    """Estimate the effect of every exposure on every outcome. The same call again resumes it.
+@dataclass(frozen=True, eq=False)
+class ScreenMethods:
+    """Which of a screen's methods run on every pair, and which wait for the q-values.
 
-    Args:
-        exposures, outcomes: GWAS files, folders of them, manifests or frames: one, a list, or a
-            dict by trait name. A file with a trait column may hold any number of traits.
-        out: The folder for the results, and for the chunks that a stopped run resumes from.
-        methods: As for `mr`; by default, IVW, MR-Egger, MR-Horse and the mixture.
-        fdr: Sampled and genome-wide methods run on the pairs whose q-value, by the first of the
-            other methods, is at most this.
-        all_pairs: Run every method on every pair.
-        genes: A table of genes' positions. Each exposure's instruments then lie near its gene.
-        cis_kb: How near.
-        ld_scores, ld_weights: For the method `ldsc`.
-        shard: "i/N" does only the i-th of N parts of the work, and returns a `ShardResult`.
-        scheduler: A Dask `Client` or cluster, or a scheduler's address or file.
-        **gwas_options: Those of `mr`. An `exposure_` option applies to all the exposures.
-
-    The other arguments are those of `mr`.
+    Attributes:
+        first: Those that run on every pair.
+        sampled: Those that follow up the pairs that pass, from their instruments.
+        genome_wide: Those that follow them up from their whole files.
+        fdr: The q-value that makes a pair a hit.
+        gated: Only hits are followed up.
     """
-    run = Run.of(sampler, settings, seed, device, plugins, out, overwrite)
-    options = _checked(gwas_options, out)
-    check_screen_options(fdr, genes, cis_kb, options.region, overlap)
-    fits = Fits({}, run.engine, sampler, run.settings, standardise, overlap)
-    plan = Plan.of(run, methods, fits, None if all_pairs else fdr, ld_scores, ld_weights)
-    places = None if genes is None else read_genes(genes)
-    x = sources_of(exposures, "exposure", options, run.formats, Path(out), places is not None)
-    y = sources_of(outcomes, "outcome", options, run.formats, Path(out), of_genes=False)
-    if places is None and any(place.gene for each in x for place in each.places.values()):
-        raise InputError("The manifest names genes. Give their positions with --genes.")
-    record = options.recorded() | plan.record | {"fdr": fdr, "cis_kb": cis_kb}
-    record |= {"exposures": [s.as_record() for s in x], "outcomes": [s.as_record() for s in y]}
-    inputs = {**plan.inputs, **input_contents(x), **input_contents(y)}
-    inputs |= input_files(panel=open_panel(options.ld_panel).files) if options.ld_panel else {}
-    inputs |= {} if genes is None else {"genes": table_content(genes)}
-    threads = min(cpu_cores(), _MOST_THREADS)
-    result = ScreenResult(Path(out).absolute(), plan.names, fdr)
-    with working(run, "screen", record, lambda: inputs, shard, scheduler, WRITES, threads) as work:
-        if work.store is None:
-            work.finish(dict)
-            return work.shard_result([]) if work.shard else result
-        reader = Reader(options, run.formats, work.store.path.name)
-        selector = Selector(reader, places, round(1000 * cis_kb))
+
+    first: PairFitter
+    sampled: PairFitter
+    genome_wide: GenomeWideFitter
+    fdr: float
+    gated: bool
+
+    @classmethod
+    def of(
+        cls,
+        run: Run,
+        methods: object,
+        *,
+        fdr: float,
+        all_pairs: bool,
+        standardise: bool,
+        overlap: float | None,
+        ld_scores: FilePath | None,
+        ld_weights: FilePath | None,
+    ) -> Self:
+        """Look the methods up and configure them. The arguments are the options of `screen`."""
+        chosen, _ = choose_methods(run.registry, methods)
+        run.check(chosen)
+        chosen = {name: configure(name, each, run.settings) for name, each in chosen.items()}
+        wide = {name: each for name, each in chosen.items() if traits_of(each).genome_wide}
+        sampled = {
+            n: each for n, each in chosen.items() if isinstance(each, Model) and n not in wide
+        }
+        can_gate = not all_pairs and len(sampled) + len(wide) < len(chosen)
+        sampled = sampled if can_gate else {}
+        first = {name: each for name, each in chosen.items() if name not in wide | sampled}
+        if (ld_scores or ld_weights) and not (ld_scores and wide):
+            raise InputError(
+                "In a screen, --ld-scores and --ld-weights serve only --method ldsc. Sample "
+                "overlap is estimated without them.",
+                "bad-option",
+            )
+        if ld_scores:
+            run.inputs.add("ld_scores", list(read_ld_scores(ld_scores, ld_weights).files))
+
+        def fitter(own: Mapping[str, Method]) -> PairFitter:
+            methods = MethodSet(own, run.engine, run.sampler, run.settings)
+            return PairFitter(methods, standardise, overlap)
+
+        scores = {"ld_scores": _absolute(ld_scores), "ld_weights": _absolute(ld_weights)}
+        options = _options_of_mr(wide, run) | scores | {"standardise": standardise}
+        gated = can_gate and bool(sampled or wide)
+        return cls(fitter(first), fitter(sampled), GenomeWideFitter(wide, options), fdr, gated)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return (*self.first.names, *self.sampled.names, *self.genome_wide.methods)
+
+
+@dataclass(frozen=True, eq=False)
+class ScreenInputs:
+    """What a screen reads.
+
+    Attributes:
+        exposures: Their files and frames.
+        outcomes: Likewise.
+        options: How to read them and choose instruments.
+        genes: If given, each exposure's instruments must lie near its gene.
+        cis_kb: How near.
+    """
+
+    exposures: Sequence[Source]
+    outcomes: Sequence[Source]
+    options: GwasOptions
+    genes: Genes | None
+    cis_kb: float
+
+    @classmethod
+    def of(
+        cls, run: Run, exposures: object, outcomes: object, genes: TableSource | None, cis_kb: float
+    ) -> Self:
+        """Find every file and add it to the run's inputs, given these options of `screen`."""
+        options, out = _gwas_options(run), _absolute(run.options.out)
+        if options.region:
+            parse_region(options.region)
+        places = None if genes is None else read_genes(genes)
+        x = sources_of(exposures, "exposure", options, run.formats, out, places is not None)
+        y = sources_of(outcomes, "outcome", options, run.formats, out, of_genes=False)
+        if places is None and any(place.gene for each in x for place in each.places.values()):
+            raise InputError(
+                "The manifest names genes. Give their positions with --genes.", "genes-needed"
+            )
+        add_to_inputs([*x, *y], run.inputs)
+        if options.ld_panel:
+            run.inputs.add("ld_panel", list(open_panel(options.ld_panel).files))
+        return cls(x, y, options, places, cis_kb)
+
+
+def run_screen(
+    inputs: ScreenInputs, methods: ScreenMethods, run: Run
+) -> ScreenResult | ShardResult:
+    """Do whatever is left of a screen, or of one shard of it."""
+    _check_size(len(inputs.exposures) * len(inputs.outcomes), methods, run)
+    work = run.spread(_WRITES, min(cpu_cores(), _MOST_THREADS))
+    if work.folder and work.finished:
+        return work.shard_result([]) if work.shard else load(work.folder.path)
+    store = work.store
+    if store is None:
+        scratch = run.cleanup.enter_context(tempfile.TemporaryDirectory(prefix="mendelax-"))
+        work = replace(work, store=(store := Store(Path(scratch))))
+    run.cleanup.callback(StoredExposures.forget)
+
+    reader = Reader(inputs.options, run.formats, store.path.name)
+    stored = _select_instruments(inputs, reader, work, store)
+    exposures = stored.load()
+    _check_size(len(exposures.traits) * len(inputs.outcomes), methods, run)
+    tasks = OutcomeTasks(reader, stored, methods.first, methods.fdr if methods.gated else None)
+    split = _split_long_files(inputs.outcomes, tasks, work, store)
+    chunks = outcome_chunks(inputs.outcomes, split, len(exposures.traits))
+    pairs = len(exposures.traits) * sum(map(len, chunks))
+    _check_size(pairs, methods, run)
+    done = _complete(PAIR_STAGE, list(work.own(partial(tasks.pair, c) for c in chunks)), work)
+    if work.shard:
+        return work.shard_result(done)
+
+    merge = Merge(store, len(chunks), pairs)
+    _follow_up(merge, exposures, inputs, methods, work)
+    summary = Summary(merge, exposures, (inputs.exposures, inputs.outcomes))
+    summary.tell(run.findings)
+    passed_over = f"the q-value by {methods.names[0]} is above {methods.fdr:g}"
+    result = summary.result(methods.names, methods.fdr, passed_over)
+    return result if work.folder else replace(result.in_memory(), folder=None)
+
+
+def _check_size(pairs: int, methods: ScreenMethods, run: Run) -> None:
+    """`pairs` is the fewest that there can be, from what has been read so far."""
+    if run.options.out is None and pairs * len(methods.names) > MOST_ROWS_WITHOUT_FOLDER:
+        raise InputError(
+            f"This screen has at least {pairs:,} pairs, and so over {MOST_ROWS_WITHOUT_FOLDER:,} "
+            "rows, which is too many to hold. Give --out DIR.",
+            "needs-folder",
+        )
+
+
+def _select_instruments(
+    inputs: ScreenInputs, reader: Reader, work: Work, store: Store
+) -> StoredExposures:
+    selector = Selector(reader, inputs.genes, round(1000 * inputs.cis_kb))
+    files = list(enumerate(inputs.exposures))
+    size = min(len(files) // AMPLE_CHUNKS + 1, _FILES_PER_CHUNK)
+    tasks = [partial(selector.select, files[k : k + size]) for k in range(0, len(files), size)]
+    _complete(EXPOSURE_STAGE, work.shared(tasks), work)
+    return StoredExposures(store, len(tasks), tuple(source.path for _, source in files))
+
+
+def _split_long_files(
+    outcomes: Sequence[Source], tasks: OutcomeTasks, work: Work, store: Store
+) -> dict[int, pl.DataFrame]:
+    long = {file: source for file, source in enumerate(outcomes) if source.long}
+    _complete(
+        SPLIT_STAGE, work.shared([partial(tasks.split, *each) for each in long.items()]), work
+    )
+    return dict(zip(long, store.each(SPLIT_STAGE, len(long), "traits"), strict=True))
+
+
+def _follow_up(
+    merge: Merge, exposures: Exposures, inputs: ScreenInputs, methods: ScreenMethods, work: Work
+) -> None:
+    def chosen() -> Iterator[pl.DataFrame]:
+        return merge.passing(methods.names[0], methods.fdr) if methods.gated else merge.usable()
+
+    def genome_wide_tasks() -> Iterator[Task]:
+        for pairs in filter(len, chosen()):
+            outcomes = merge.outcomes(pairs["chunk"][0])
+            for chunk, pair in pairs["chunk", "pair"].rows():
+                outcome, exposure = divmod(pair, len(exposures.traits))
+                x, y = exposures.traits[exposure], outcomes[outcome]
+                sides = (inputs.exposures[x.file], x), (inputs.outcomes[y.file], y)
+                yield partial(methods.genome_wide.fit, chunk, pair, sides)
+
+    if methods.sampled.names:
+        batches = in_chunks(chosen(), _PAIRS_PER_FOLLOW_UP)
+        tasks = (partial(methods.sampled.follow_up, pairs) for pairs in batches)
+        merge.add(_with_progress("follow-up", work.results("follow-up", tasks)))
+    if methods.genome_wide.methods:
+        merge.add(_with_progress("genome-wide", work.results("genome-wide", genome_wide_tasks())))
+
+
+def _complete(stage: str, tasks: Sequence[tuple[int, Task]], work: Work) -> list[int]:
+    return list(_with_progress(stage, work.complete(stage, tasks), len(tasks)))
+
+
+def _with_progress(title: str, chunks: Iterable[T], total: int | None = None) -> Iterator[T]:
+    with progress(title, total, "chunk") as bar:
+        for each in chunks:
+            yield each
+            bar.update()
+
+
+def _gwas_options(run: Run) -> GwasOptions:
+    options = run.options.part(GwasOptions)
+    return replace(options, ld_panel=_absolute(options.ld_panel))
+
+
+def _options_of_mr(methods: Mapping[str, Method], run: Run) -> dict[str, object]:
+    """The run's options that `mr` needs in order to fit only these methods."""
+
+    def is_theirs(setting: str) -> bool:
         try:
-            return Stages(work, work.store, plan, selector, (x, y), run).run(result)
-        finally:
-            instruments.forget()
+            check_options(methods, run.sampler, {setting: None})
+        except InputError:
+            return False
+        return True
+
+    return _gwas_options(run).changed() | {
+        "seed": run.engine.seed,
+        "device": run.engine.device,
+        "sampler": run.sampler,
+        "settings": {key: value for key, value in run.settings.items() if is_theirs(key)},
+        "plugins": list(run.registry.files),
+    }
 
 
-def _checked(given: Mapping[str, Any], out: Any) -> GwasOptions:
-    options = GwasOptions.of(given, "screen")
-    if out is None:
-        raise InputError("A screen keeps its results in a folder. Give --out DIR.")
-    if options.both_directions:
-        raise InputError("For both directions, screen again with exposures and outcomes exchanged.")
-    if options.region:
-        parse_region(options.region)
-    # Workers need not share this process's current folder.
-    panel = options.ld_panel and str(Path(options.ld_panel).expanduser().absolute())
-    return replace(options, ld_panel=panel)
+def _absolute(path: FilePath | None) -> Path | None:
+    """Workers need not share this process's current folder."""
+    return None if path is None else Path(path).expanduser().absolute()

@@ -1,9 +1,10 @@
 """Choosing each exposure's instruments, once, for many exposures at a time."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from typing import NamedTuple
 
 import polars as pl
 
@@ -14,7 +15,7 @@ from mendelax.io.gwas import scans
 from mendelax.io.gwas.by_trait import ByTrait, Label
 from mendelax.io.gwas.scans import EVERY, Lookup, Pass, Region
 from mendelax.io.gwas.study import Study
-from mendelax.io.matching import IDENTITY, Origin, without_duplicates
+from mendelax.io.matching import IDENTITY, without_duplicates
 from mendelax.io.selection import candidates as selection
 from mendelax.io.selection.account import commonest_fates, pruning_warning
 from mendelax.io.selection.candidates import CANDIDATE, Rule
@@ -23,73 +24,94 @@ from mendelax.io.selection.outcome import proxies_for, to_look_up, with_panel_si
 from mendelax.io.selection.studies import Job, parse_region
 from mendelax.plugins.screen.sources import Source
 from mendelax.plugins.screen.traits import (
-    FILE_FAULTS,
     TO_JUDGE,
     Reader,
     Trait,
-    not_in_file,
+    coded,
+    missing_traits,
     rescaled,
     trait_table,
-    unread,
-    with_notes,
 )
 from mendelax.runtime.store import Tables
 
-NO_INSTRUMENTS = "has no instruments"
 _TRAITS_AT_ONCE = 128
 _ROWS_AT_ONCE = 500_000
 _KEPT = ("source", "key", *IDENTITY, "beta_0", "se_0", "n_0", "log_p", "fate", "reason")
 _OF_THE_PANEL = (*(f"{name}_2" for name in (*IDENTITY, "place")), "panel_sign")
 
 
+class _Candidates(NamedTuple):
+    """The candidate instruments of a few traits of one file.
+
+    Attributes:
+        rule: How instruments are chosen among them.
+        traits: By the number in the column `source` of the rows.
+        rows: The candidates.
+        if_none: For each trait, what to say if it is left with no instrument for no other reason.
+    """
+
+    rule: Rule
+    traits: Mapping[int, Trait]
+    rows: pl.DataFrame
+    if_none: Mapping[int, InputError]
+
+
 @dataclass(frozen=True, eq=False)
 class Selector:
-    """`genes` and `cis_bases` keep each exposure's instruments near its gene."""
+    """Chooses instruments.
+
+    Attributes:
+        reader: Opens the files.
+        genes: If given, each exposure's instruments must lie near its gene.
+        cis_bases: How near.
+    """
 
     reader: Reader
     genes: Genes | None
     cis_bases: int
 
     def select(self, sources: Sequence[tuple[int, Source]]) -> Tables:
-        """The `traits`; the `rows` to look up in outcomes; and with a panel, their `proxies`."""
+        """The task for some numbered sources. One that cannot be read costs only its own traits.
+
+        Returns:
+            Their `traits`; the `rows` to look up in outcomes; and with a panel, their `proxies`.
+        """
         batch = _Batch(self.reader.job())
         for file, source in sources:
             first = len(batch.traits)
             try:
-                for rule, traits, rows in self._candidates(file, source):
-                    batch.add(rule, traits, rows)
-            except FILE_FAULTS as error:
-                batch.replace_from(first, unread(file, source.name, error))
+                for candidates in self._candidates(file, source):
+                    batch.add(candidates)
+            except Exception as error:
+                batch.replace_from(first, Trait.unread(file, source.name, error))
         return batch.tables()
 
-    def _candidates(
-        self, file: int, source: Source
-    ) -> Iterator[tuple[Rule, dict[int, Trait], pl.DataFrame | None]]:
+    def _candidates(self, file: int, source: Source) -> Iterator[_Candidates]:
         study, job = self.reader.open(source), self.reader.job()
         rule = Rule.of([study], job)
         whole = Pass(study, job.needs_sizes, remember=not rule.listed, mix=True)
         pick = EVERY if rule.listed else scans.strong(study, rule.log_p, None)
-        columns = [
-            *dict.fromkeys((*CANDIDATE[1:], *TO_JUDGE)),
-            *["fingerprint"] * (not rule.listed),
-        ]
-        dealt = ByTrait(whole, pick, _TRAITS_AT_ONCE, columns, partial(_check_size, study, rule))
-        others = None if rule.listed else _weak_copies(whole, dealt)
-        for traits, rows in self.reader.groups(file, source, whole, dealt):
-            regions = {}
-            for k, trait in (each for each in traits.items() if "fault" not in each[1]):
+        columns = [*dict.fromkeys((*CANDIDATE[1:], *TO_JUDGE))]
+        columns += [] if rule.listed else ["fingerprint"]
+        by_trait = ByTrait(whole, pick, _TRAITS_AT_ONCE, columns, partial(_check_size, study, rule))
+        others = None if rule.listed else _weak_copies(whole, by_trait)
+        for traits, rows in self.reader.groups(file, source, whole, by_trait):
+            regions, if_none = {}, {}
+            for k in (k for k, trait in traits.items() if not trait.fault):
                 try:
-                    regions[k] = self._region(source, dealt.labels[k], study)
-                    trait["problem"] = rule.none_passes(trait["name"], regions[k])
+                    regions[k] = self._region(source, by_trait.labels[k], study)
+                    reason = rule.none_passes(traits[k].name, regions[k])
+                    if_none[k] = InputError(reason, "no-instruments")
                 except InputError as error:
-                    trait["problem"] = str(error)
+                    if_none[k] = error
             rows = _within(rows, regions)
             if others is not None:
                 rows = without_duplicates(rows, rescaled(others, traits))
             elif rows.select(_same_variant_twice()).item():
                 rows = without_duplicates(rows)
-            yield rule, traits, rows
-        yield rule, dict(enumerate(not_in_file(file, source, dealt))), None
+            yield _Candidates(rule, traits, rows, if_none)
+        missing = dict(enumerate(missing_traits(file, source, by_trait)))
+        yield _Candidates(rule, missing, pl.DataFrame(), {})
 
     def _region(self, source: Source, label: Label, study: Study) -> Region | None:
         place, everywhere = source.place(label), self.reader.options.region
@@ -109,15 +131,15 @@ def _check_size(study: Study, rule: Rule, rows: int) -> None:
         raise scans.too_many(study)
 
 
-def _weak_copies(whole: Pass, dealt: ByTrait) -> pl.DataFrame | None:
+def _weak_copies(whole: Pass, by_trait: ByTrait) -> pl.DataFrame | None:
     """Rows that were passed over and may contradict those picked. Only they need a second pass."""
-    picked = pl.concat(rows["fingerprint"] for _, rows in dealt.groups())
+    picked = pl.concat(rows["fingerprint"] for _, rows in by_trait.groups())
     if (repeated := whole.also_elsewhere(picked)).is_empty():
         return None
-    doubtful = pl.col("fingerprint").is_in(repeated.implode())
-    wanted = pl.concat(rows.filter(doubtful) for _, rows in dealt.groups())
+    is_repeated = pl.col("fingerprint").is_in(repeated.implode())
+    wanted = pl.concat(rows.filter(is_repeated) for _, rows in by_trait.groups())
     pieces = Pass(whole.study, mix=True).pieces(Lookup(wanted).in_study(whole.study))
-    return pl.concat(dealt.named(dealt.numbered(rows)) for rows in pieces)
+    return pl.concat(by_trait.named(by_trait.numbered(rows)) for rows in pieces)
 
 
 def _same_variant_twice() -> pl.Expr:
@@ -136,21 +158,21 @@ def _within(rows: pl.DataFrame, regions: dict[int, Region | None]) -> pl.DataFra
 
 @dataclass(eq=False)
 class _Batch:
-    """Gathers the candidates of several files, because each step has a cost however few its rows.
-
-    A trait's `problem` waits in its record, in case that it is left with no instrument.
-    """
+    """Gathers the candidates of several files, as each step has a cost however few its rows."""
 
     job: Job
     traits: list[Trait] = field(default_factory=list)
+    if_none: dict[int, InputError] = field(default_factory=dict)
     waiting: dict[Rule, list[pl.DataFrame]] = field(default_factory=lambda: defaultdict(list))
     rows: list[pl.DataFrame] = field(default_factory=list)
     proxies: list[pl.DataFrame] = field(default_factory=list)
 
-    def add(self, rule: Rule, traits: dict[int, Trait], rows: pl.DataFrame | None) -> None:
+    def add(self, candidates: _Candidates) -> None:
+        rule, traits, rows, if_none = candidates
         numbers = {own: k for k, own in enumerate(traits, start=len(self.traits))}
         self.traits += traits.values()
-        if rows is not None and len(rows):
+        self.if_none |= {numbers[own]: error for own, error in if_none.items()}
+        if len(rows):
             source = pl.col("source").replace_strict(numbers, return_dtype=pl.Int32)
             self.waiting[rule].append(rows.select(CANDIDATE).with_columns(source))
             if sum(map(len, self.waiting[rule])) > _ROWS_AT_ONCE:
@@ -172,16 +194,18 @@ class _Batch:
         remarks, refusals = self.job.remarks or {}, self.job.refusals or {}
         rows = pl.concat(self.rows) if self.rows else pl.DataFrame()
         able = set(rows["source"]) if self.rows else set()
-        for k, trait in enumerate(self.traits):
-            fault = {"fault": NO_INSTRUMENTS, "problem": refusals.get(k, trait["problem"])}
-            verdict = {"problem": None} if k in able else {} if "fault" in trait else fault
-            self.traits[k] = with_notes(trait, remarks.get(k, [])) | verdict
+        traits = [
+            each.with_findings(coded(remarks.get(k, []))) for k, each in enumerate(self.traits)
+        ]
+        for k in (k for k, trait in enumerate(traits) if k not in able and not trait.fault):
+            stop = InputError(refusals[k], "no-instruments") if k in refusals else self.if_none[k]
+            traits[k] = traits[k].stopped("has no instruments", stop)
         proxies = pl.concat(self.proxies) if self.proxies else pl.DataFrame()
-        return {"traits": trait_table(self.traits), "rows": rows, "proxies": proxies}
+        return {"traits": trait_table(traits), "rows": rows, "proxies": proxies}
 
     def _select(self, rule: Rule) -> None:
         job, rows = self.job, pl.concat(self.waiting.pop(rule), rechunk=True)
-        origins = [Origin(t["name"], t.get("build"), t.get("rows_read", 0)) for t in self.traits]
+        origins = [trait.origin for trait in self.traits]
         if rule.listed:
             rows = selection.from_lists(
                 rows, {k: origins[k] for k in set(rows["source"])}, rule, job
@@ -198,7 +222,7 @@ class _Batch:
             self.proxies += [proxies] if len(proxies) else []
 
     def _with_instruments(self, rows: pl.DataFrame, rule: Rule) -> pl.DataFrame:
-        """The rows of the exposures that have some, whose doubts are noted."""
+        """The rows of the exposures that have some. The job gets the findings of each."""
         job, has_some = self.job, ALIVE.any().over("source")
         for source, reasons in commonest_fates(rows.filter(~has_some), "source").items():
             job.refuse(source, reasons)

@@ -1,24 +1,33 @@
-"""MR methods on a table that has a row for each pair, as `Exposures.pairs` makes it."""
+"""Fitting MR methods to a table that has a row for each pair, as `OutcomePairs` describes it.
 
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
+Every task here gives the same three tables:
+
+- `results`: a row per `pair` and method, with the columns of `mr`'s table.
+- `findings`: a row for each stop that cost a `pair` one method's result.
+- `flags`: for each `method`, the `code` and `message` of each flag, and its number of `fits`.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
-from mendelax.errors import InputError
-from mendelax.findings import Findings
+from mendelax.errors import InputError, as_stop
+from mendelax.findings import OK, Finding
 from mendelax.genetics.instruments import PER_EXPOSURE, Pairs
 from mendelax.genetics.standardise import standardised
-from mendelax.kernel.engine import Engine
-from mendelax.kernel.sampler import Sampler
-from mendelax.plugins.methods.data import with_correlated_errors
-from mendelax.plugins.mr.methods import run_methods
-from mendelax.plugins.mr.result import MRResult
-from mendelax.plugins.screen.instruments import EFFECTS
+from mendelax.kernel.method import Method
+from mendelax.plugins.methods import with_correlated_errors
+from mendelax.plugins.mr import MethodSet, mr, results_table
+from mendelax.plugins.screen.pairs import EFFECTS
+from mendelax.plugins.screen.sources import Source
+from mendelax.plugins.screen.traits import FINDING_COLUMNS, ColumnTypes, Trait, finding_row
+from mendelax.runtime.store import Tables
 
-RESULTS: dict[str, Any] = {
+RESULT_COLUMNS: ColumnTypes = {
     "pair": pl.UInt32,
     "method": pl.String,
     "n_variants": pl.Int64,
@@ -26,45 +35,166 @@ RESULTS: dict[str, Any] = {
     "status": pl.String,
     "sampler": pl.String,
 }
-SOUND = pl.col("fault").is_null()
+CAN_BE_FITTED = pl.col("fault").is_null()
+
+_FINDING_COLUMNS: ColumnTypes = {"pair": pl.UInt32, **FINDING_COLUMNS}
+_FLAG_COLUMNS: ColumnTypes = {
+    **dict.fromkeys(("method", "code", "message"), pl.String),
+    "fits": pl.Int64,
+}
+# A method that raises for this many pairs of a set, from its smallest to its largest, is taken to
+# raise for all of them. To try each could take longer than the screen.
+_PAIRS_TRIED_ALONE = 16
+
+
+class _Fitted(NamedTuple):
+    """Rows of `results`, with the findings about their flags and the stop of each failed pair."""
+
+    results: pl.DataFrame
+    flags: Sequence[Finding] = ()
+    stops: Sequence[tuple[int, Finding]] = ()
 
 
 @dataclass(frozen=True, eq=False)
-class Fits:
-    """Configured methods by name, and the options that `mr` has for them."""
+class PairFitter:
+    """Fits methods that take instruments, as `mr` does.
 
-    methods: Mapping[str, Any]
-    engine: Engine
-    sampler: str | Sampler
-    settings: Mapping[str, Any]
+    Attributes:
+        methods: With the engine and sampler that run them.
+        standardise: Put continuous traits in standard deviations.
+        overlap: The correlation of the errors in every pair, if the user stated it.
+    """
+
+    methods: MethodSet
     standardise: bool
-    overlap: Any
+    overlap: float | None
 
     @property
-    def first(self) -> str:
-        return next(iter(self.methods))
+    def names(self) -> tuple[str, ...]:
+        return tuple(self.methods.methods)
 
-    def checked(self, pairs: pl.DataFrame) -> pl.DataFrame:
-        """With a fault for each pair that cannot be standardised."""
-        sound = pairs.filter(SOUND)
-        if not self.standardise or not (problems := _unstandardisable(sound)):
-            return pairs
-        problem = pl.col("pair").replace_strict(problems, default=None)
-        fault = pl.when(problem.is_not_null()).then(pl.lit("the effects cannot be standardised"))
-        return pairs.with_columns(pl.coalesce("fault", fault), pl.coalesce("problem", problem))
+    def checked(self, pairs: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
+        """Give a fault to each pair that cannot be standardised, and list the `findings`."""
+        stops = list(_unstandardisable(pairs.filter(CAN_BE_FITTED))) if self.standardise else []
+        failed = pl.col("pair").is_in([pair for pair, _ in stops])
+        fault = pl.when(failed).then(pl.lit("the effects cannot be standardised"))
+        return pairs.with_columns(pl.coalesce("fault", fault)), _findings_table(stops)
 
-    def of(self, pairs: pl.DataFrame) -> pl.DataFrame:
-        """A row per method and `pair` that has no fault, with the columns of `mr`'s table."""
-        kinds = pairs.filter(SOUND).with_columns(kind=pl.col("ld").is_null()).partition_by("kind")
-        tables = [self._table(own) for own in kinds if self.methods]
-        return pl.concat([pl.DataFrame(schema=RESULTS), *tables], how="diagonal_relaxed")
+    def fit(self, pairs: pl.DataFrame) -> Tables:
+        """Fit the pairs that have no fault. A method that raises for one costs only that row."""
+        usable = pairs.filter(CAN_BE_FITTED).with_columns(independent=pl.col("ld").is_null())
+        parts = []
+        for rows in usable.partition_by("independent"):
+            if isinstance(whole := self._attempt(rows, self.names), _Fitted):
+                parts.append(whole)
+                continue
+            by_size = rows.sort(pl.col("by").list.len(), "pair")
+            parts += [part for name in self.names for part in self._apart(by_size, name)]
+        return _tables(parts)
 
-    def _table(self, rows: pl.DataFrame) -> pl.DataFrame:
+    def follow_up(self, pairs: pl.DataFrame) -> Tables:
+        """Fit pairs from several chunks. The tables say which `chunk` each is from."""
+        fitted = self.fit(pairs.with_columns(pair=pl.int_range(pl.len(), dtype=pl.UInt32)))
+        return dict(fitted) | {
+            name: fitted[name].drop("pair").hstack(pairs["chunk", "pair"][fitted[name]["pair"]])
+            for name in ("results", "findings")
+        }
+
+    def _attempt(self, rows: pl.DataFrame, names: Sequence[str]) -> _Fitted | InputError:
+        methods = replace(
+            self.methods, methods={name: self.methods.methods[name] for name in names}
+        )
         pairs = with_correlated_errors(_as_pairs(rows), self.overlap, None)
         pairs = standardised(pairs) if self.standardise else pairs
-        runs = run_methods(self.methods, pairs, self.engine, self.sampler, self.settings)
-        table = MRResult(pairs, runs, Findings()).table.drop("exposure", "outcome")
-        return table.with_columns(pair=np.repeat(rows["pair"].to_numpy(), len(runs)))
+        try:
+            fitted = methods.fit(pairs)
+        except Exception as error:
+            return as_stop(error, ", ".join(names))
+        table = results_table(pairs, list(fitted.fits.values())).drop("exposure", "outcome")
+        numbers = np.repeat(rows["pair"].to_numpy(), len(names))
+        return _Fitted(table.with_columns(pair=numbers), fitted.findings)
+
+    def _apart(self, rows: pl.DataFrame, name: str) -> Iterator[_Fitted]:
+        """Fit one method, halving the pairs until those that make it raise are alone."""
+        if isinstance(found := self._attempt(rows, [name]), _Fitted):
+            yield found
+            return
+        tried = np.unique(np.linspace(0, len(rows) - 1, _PAIRS_TRIED_ALONE).astype(int)).tolist()
+        if len(rows) == 1 or all(
+            isinstance(self._attempt(rows[k], [name]), InputError) for k in tried
+        ):
+            yield _not_run(rows["pair"].to_list(), [name], found)
+        else:
+            yield from self._apart(rows[: len(rows) // 2], name)
+            yield from self._apart(rows[len(rows) // 2 :], name)
+
+
+@dataclass(frozen=True, eq=False)
+class GenomeWideFitter:
+    """Fits the methods that take the whole genome, for which `mr` reads a pair's files again.
+
+    Attributes:
+        methods: Configured, by name.
+        options: Those of `mr`, but for the ones that concern one file.
+    """
+
+    methods: Mapping[str, Method]
+    options: Mapping[str, object]
+
+    def fit(self, chunk: int, pair: int, sides: Sequence[tuple[Source, Trait]]) -> Tables:
+        """The task for one pair, whose `sides` are its exposure and its outcome."""
+        options = {**self.options, **_file_options(*sides[0]), **_file_options(*sides[1])}
+        names = list(self.methods)
+        try:
+            result = mr(methods=list(self.methods.values()), **options)  # type: ignore[arg-type]
+        except Exception as error:
+            fitted = _not_run([pair], names, as_stop(error, ", ".join(names)))
+        else:
+            table = result.table.drop("exposure", "outcome")
+            table = table.with_columns(method=pl.Series(names), pair=pl.lit(pair, pl.UInt32))
+            fitted = _Fitted(table, getattr(result, "finding_list", ()))  # TEMPORARY
+        return {name: table.with_columns(chunk=chunk) for name, table in _tables([fitted]).items()}
+
+
+def _file_options(source: Source, trait: Trait) -> dict[str, object]:
+    """The options with which `mr` reads one trait as the screen did."""
+    hints = source.hints
+    said = {name: getattr(hints, name) for name in ("format", "build", "n", "case_fraction")}
+    said["columns"], said["trait"] = hints.columns or None, trait.label or hints.trait
+    said["type"] = {True: "binary", False: "continuous", None: None}[hints.binary]
+    return {hints.side: source.table} | {f"{hints.side}_{name}": said[name] for name in said}
+
+
+def _not_run(pairs: Sequence[int], methods: Sequence[str], stop: InputError) -> _Fitted:
+    rows = [(pair, name, f"not run: {stop}") for pair in pairs for name in methods]
+    columns = {name: RESULT_COLUMNS[name] for name in ("pair", "method", "status")}
+    stops = [(pair, stop.as_finding()) for pair in pairs]
+    return _Fitted(pl.DataFrame(rows, columns, orient="row"), stops=stops)
+
+
+def _tables(parts: Sequence[_Fitted]) -> Tables:
+    blank = pl.DataFrame(schema=RESULT_COLUMNS)
+    results = pl.concat([blank, *(part.results for part in parts)], how="diagonal_relaxed")
+    flags = (each for part in parts for each in part.flags if each.severity == "doubt")
+    codes = {each.message.removesuffix("."): each.code for each in flags}
+    flagged = results.filter(pl.col("status") != OK).group_by(
+        "method", "status", maintain_order=True
+    )
+    counts = Counter[tuple[str, str, str]]()
+    for method, status, count in flagged.len().rows():
+        counts.update(
+            {(method, code, text): count for text, code in codes.items() if text in status}
+        )
+    return {
+        "results": results,
+        "findings": _findings_table(stop for part in parts for stop in part.stops),
+        "flags": pl.DataFrame([(*k, n) for k, n in counts.items()], _FLAG_COLUMNS, orient="row"),
+    }
+
+
+def _findings_table(findings: Iterable[tuple[int, Finding]]) -> pl.DataFrame:
+    rows = [(pair, *finding_row(each)) for pair, each in findings]
+    return pl.DataFrame(rows, _FINDING_COLUMNS, orient="row")
 
 
 def _as_pairs(rows: pl.DataFrame) -> Pairs:
@@ -88,13 +218,14 @@ def _as_pairs(rows: pl.DataFrame) -> Pairs:
     )
 
 
-def _unstandardisable(rows: pl.DataFrame) -> dict[int, str]:
-    """Why, by `pair`. Halving finds the few that fail without trying each."""
+def _unstandardisable(rows: pl.DataFrame) -> Iterator[tuple[int, Finding]]:
+    """Each such `pair`, and why. Halving finds the few that fail without trying each."""
     try:
-        standardised(_as_pairs(rows.with_columns(ld=None))) if len(rows) else None
+        if len(rows):
+            standardised(_as_pairs(rows.with_columns(ld=None)))
     except InputError as error:
         if len(rows) == 1:
-            return {rows["pair"][0]: str(error)}
-        half = len(rows) // 2
-        return _unstandardisable(rows[:half]) | _unstandardisable(rows[half:])
-    return {}
+            yield rows["pair"][0], error.as_finding()
+        else:
+            yield from _unstandardisable(rows[: len(rows) // 2])
+            yield from _unstandardisable(rows[len(rows) // 2 :])

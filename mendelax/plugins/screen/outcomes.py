@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import polars as pl
@@ -11,24 +11,24 @@ from mendelax.io.gwas.by_trait import ByTrait
 from mendelax.io.gwas.scans import Pass, Scan
 from mendelax.io.matching import IDENTITY
 from mendelax.io.selection.studies import with_quality_fates
-from mendelax.plugins.screen.fits import Fits
-from mendelax.plugins.screen.instruments import Stored
+from mendelax.plugins.screen.fits import PairFitter
+from mendelax.plugins.screen.pairs import StoredExposures
 from mendelax.plugins.screen.sources import Source, distinct_names
 from mendelax.plugins.screen.traits import (
-    FILE_FAULTS,
     TO_JUDGE,
-    TRAITS,
     Reader,
     Trait,
-    not_in_file,
+    missing_traits,
     trait_table,
-    unread,
+    traits_in,
 )
 from mendelax.runtime.store import Tables
 
-SPLITTING, PAIRING = "long-files", "pairs"
+SPLIT_STAGE, PAIR_STAGE = "long-files", "pairs"
+# With this many chunks, there are enough to share among the workers of a small cluster.
+AMPLE_CHUNKS = 16
 _PAIRS_PER_CHUNK = 1 << 14
-_MOST_PER_CHUNK = _AMPLE_CHUNKS = 16
+_MOST_PER_CHUNK = 16
 _NEEDED = (*IDENTITY, "beta", "se", "n", "fate", "reason")
 
 
@@ -37,7 +37,8 @@ class Outcome(NamedTuple):
 
     Attributes:
         trait: All that is known of it so far.
-        group: Under its file's stage, the chunk that has its rows, and its `source` there.
+        source: Its file, if that has yet to be read.
+        group: Otherwise, the stored chunk of its file that has its rows, and its `source` there.
     """
 
     trait: Trait
@@ -45,85 +46,111 @@ class Outcome(NamedTuple):
     group: tuple[int, int] | None = None
 
 
-def per_chunk(exposures: int, outcomes: int = _MOST_PER_CHUNK * _AMPLE_CHUNKS) -> int:
-    """Outcomes to fit together: enough pairs to fill a GPU, if that leaves chunks to share out."""
-    return max(min(_PAIRS_PER_CHUNK // exposures, outcomes // _AMPLE_CHUNKS, _MOST_PER_CHUNK), 1)
-
-
-def in_chunks(
+def outcome_chunks(
     sources: Sequence[Source], split: Mapping[int, pl.DataFrame], exposures: int
 ) -> list[list[Outcome]]:
-    """Every outcome in order, with a distinct name. `split` has the traits of each long source."""
+    """Every outcome in order, with a distinct name, in the chunks that are fitted together.
+
+    Args:
+        sources: Those of the outcomes.
+        split: For the position of each long source, the traits that `OutcomeTasks.split` found.
+        exposures: How many there are.
+    """
     outcomes: list[Outcome] = []
     for file, source in enumerate(sources):
-        if not source.long:
-            outcomes.append(Outcome({"file": file, "name": source.name}, source))
-        for trait in split[file].iter_rows(named=True) if source.long else ():
-            group = trait.pop("group"), trait.pop("source")
-            outcomes.append(Outcome(trait, group=None if trait["fault"] else group))
-    paths = [sources[each.trait["file"]].path for each in outcomes]
-    names = distinct_names([each.trait["name"] for each in outcomes], paths)
-    for outcome, name in zip(outcomes, names, strict=True):
-        outcome.trait["name"] = name
-    size = per_chunk(exposures, len(outcomes))
+        if source.long:
+            found = zip(traits_in(split[file]), split[file]["group", "source"].rows(), strict=True)
+            outcomes += [Outcome(each, group=None if each.fault else at) for each, at in found]
+        else:
+            outcomes.append(Outcome(Trait(file, source.name), source))
+    paths = [sources[each.trait.file].path for each in outcomes]
+    names = distinct_names([each.trait.name for each in outcomes], paths)
+    outcomes = [
+        each._replace(trait=replace(each.trait, name=name))
+        for each, name in zip(outcomes, names, strict=True)
+    ]
+    size = _per_chunk(exposures, len(outcomes))
     return [outcomes[start : start + size] for start in range(0, len(outcomes), size)]
 
 
 @dataclass(frozen=True, eq=False)
-class Pairer:
-    """`fdr` is the largest p-value at which a pair's instruments are kept for a closer look."""
+class OutcomeTasks:
+    """The work on outcomes that any machine can do.
+
+    Attributes:
+        reader: Opens their files.
+        exposures: With their instruments.
+        fitter: Has the methods that run on every pair.
+        fdr: If pairs are followed up, the q-value that they must reach.
+    """
 
     reader: Reader
-    exposures: Stored
-    fits: Fits
+    exposures: StoredExposures
+    fitter: PairFitter
     fdr: float | None
 
     def split(self, file: int, source: Source) -> Tables:
-        """Store a long file's rows at the instruments, a few traits together, and list those."""
-        exposures, traits, places = self.exposures.load(), list[Trait](), list[tuple]()
+        """Store a long file's rows at the instruments, a few traits together.
+
+        Returns:
+            Its `traits`, with the `group` that has each one's rows and its `source` there.
+        """
+        exposures, traits = self.exposures.load(), list[Trait]()
+        places: list[tuple[int | None, int | None]] = []
         try:
             study = self.reader.open(source)
             whole = Pass(study, bool(self.reader.options.min_n_fraction), mix=True)
-            size = per_chunk(len(exposures.traits))
-            dealt = ByTrait(whole, exposures.lookup.in_study(study), size, (*_NEEDED, *TO_JUDGE))
-            for group, (own, rows) in enumerate(self.reader.groups(file, source, whole, dealt)):
+            pick, size = exposures.lookup.in_study(study), _per_chunk(len(exposures.traits))
+            by_trait = ByTrait(whole, pick, size, (*_NEEDED, *TO_JUDGE))
+            for group, (own, rows) in enumerate(self.reader.groups(file, source, whole, by_trait)):
                 self.exposures.store.put(_stage(file), group, {"rows": rows[*_NEEDED, "source"]})
                 traits += own.values()
                 places += [(group, number) for number in own]
-            traits += not_in_file(file, source, dealt)
-        except FILE_FAULTS as error:
-            traits, places = [unread(file, source.name, error)], []
+            traits += missing_traits(file, source, by_trait)
+        except Exception as error:
+            traits, places = [Trait.unread(file, source.name, error)], []
         places += [(None, None)] * (len(traits) - len(places))
         where = pl.DataFrame(places, {"group": pl.Int32, "source": pl.Int32}, orient="row")
         return {"traits": trait_table(traits).hstack(where)}
 
     def pair(self, outcomes: Sequence[Outcome]) -> Tables:
-        """The `outcomes`, their `pairs`, the `results` on all, and the `instruments` of some."""
+        """Fit one chunk. Its pairs are numbered in the column `pair`, outcome by outcome.
+
+        Returns:
+            The `outcomes` as they were read; their `pairs`; the `instruments` of those that may be
+            followed up; and the tables of `PairFitter.fit`, whose `findings` include the pairs'.
+        """
         exposures, job = self.exposures.load(), self.reader.job()
-        traits, each = [], []
-        for trait, rows in self._read(outcomes):
-            traits.append(dict.fromkeys(TRAITS) | trait)
-            each.append(exposures.pairs(traits[-1], rows, job))
-        pairs = self.fits.checked(pl.concat(each).with_row_index("pair"))
-        results = self.fits.of(pairs)
+        traits, each, findings = list[Trait](), [], []
+        for read, rows in self._read(outcomes):
+            trait, own = exposures.paired_with(read, rows, job)
+            pair = (pl.col("source") + len(traits) * len(exposures.traits)).cast(pl.UInt32)
+            each.append(own.pairs.with_columns(pair=pair))
+            findings.append(own.findings.with_columns(pair=pair).drop("source"))
+            traits.append(trait)
+        pairs, unready = self.fitter.checked(pl.concat(each))
+        fitted = self.fitter.fit(pairs)
         promising = pairs.clear()
         if self.fdr is not None:
             # A q-value is never below its p-value.
-            first = results.filter(pl.col("p_value") <= self.fdr, method=self.fits.first)
+            first = fitted["results"].filter(
+                pl.col("p_value") <= self.fdr, method=self.fitter.names[0]
+            )
             promising = pairs.filter(pl.col("pair").is_in(first["pair"].implode()))
-        labels = ("pair", "source", "exposure", "outcome", "fault", "problem", "note")
+        labels = ("pair", "exposure", "outcome", "fault", "note", "doubts")
         return {
+            **fitted,
             "outcomes": trait_table(traits),
             "pairs": pairs.select(*labels, n_variants=pl.col("by").list.len().fill_null(0)),
-            "results": results,
+            "findings": pl.concat([*findings, unready, fitted["findings"]], how="diagonal"),
             "instruments": promising,
         }
 
     def _read(self, outcomes: Sequence[Outcome]) -> Iterator[tuple[Trait, pl.DataFrame | None]]:
-        def home(outcome: Outcome) -> tuple[int, int | None]:
-            return outcome.trait["file"], outcome.group and outcome.group[0]
+        def stored_in(outcome: Outcome) -> tuple[int, int | None]:
+            return outcome.trait.file, outcome.group and outcome.group[0]
 
-        for (file, group), together in itertools.groupby(outcomes, home):
+        for (file, group), together in itertools.groupby(outcomes, stored_in):
             rows = None if group is None else self.exposures.store.get(_stage(file), group)["rows"]
             for trait, source, place in together:
                 if source is not None:
@@ -140,10 +167,15 @@ class Pairer:
             whole = Pass(study, bool(options.min_n_fraction))
             pieces = whole.pieces(self.exposures.load().lookup.in_study(study))
             rows = pl.concat((each[*_NEEDED, "maf", "info"] for each in pieces), rechunk=True)
-        except FILE_FAULTS as error:
-            return unread(trait["file"], trait["name"], error), None
-        rows = with_quality_fates(Scan(rows, whole.seen, whole.large_n()), options)
-        return self.reader.described(trait["file"], study, whole.seen) | trait, rows
+            read = replace(self.reader.trait_of(trait.file, whole), name=trait.name)
+        except Exception as error:
+            return Trait.unread(trait.file, trait.name, error), None
+        return read, with_quality_fates(Scan(rows, whole.seen, whole.large_n()), options)
+
+
+def _per_chunk(exposures: int, outcomes: int = _MOST_PER_CHUNK * AMPLE_CHUNKS) -> int:
+    """Outcomes to fit together: enough pairs to fill a GPU, if that leaves chunks to share out."""
+    return max(min(_PAIRS_PER_CHUNK // exposures, outcomes // AMPLE_CHUNKS, _MOST_PER_CHUNK), 1)
 
 
 def _stage(file: int) -> str:

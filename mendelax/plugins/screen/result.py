@@ -1,46 +1,64 @@
-"""The results of a screen, which stay on disk and are read as they are asked for."""
+"""The results of a screen. A large one stays on disk, and is read as it is asked for."""
 
-import json
+import shutil
 from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
 import polars as pl
 
-from mendelax.io.tsv import from_tsv
-from mendelax.plugins.screen.overview import Overview
-from mendelax.runtime.folder import RECORD
+from mendelax.io.tsv import from_tsv, to_tsv, tsv_pieces, write_tsv
+from mendelax.kernel.files import Content
+from mendelax.runtime.result import NOT_SAVED, Result
 
 if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+    from mendelax.plugins.screen.page import Overview
+    from mendelax.report.page import Page
 
-PARTS = "results"
-_PIECE = 1 << 22
+PROBLEMS = "problems.tsv"
+# A result of no more rows than this is held in memory, and so outlasts its folder.
+_ALWAYS_HELD = 20_000
+_PAIRS_ON_A_TERMINAL = 10
+_CHARACTERS_AT_ONCE = 1 << 22
 
 
-@dataclass(frozen=True, repr=False)
-class ScreenResult:
-    """What `screen` returns: a view of its folder.
+def part_name(number: int) -> str:
+    """The path, in a screen's folder, of one of the Parquet files that hold its table."""
+    return f"results/part-{number:05}.parquet"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ScreenResult(Result):
+    """What `screen` returns. A large one is a view of its folder, which must then stay as it is.
 
     Attributes:
-        folder: The run's `out`.
         methods: Their names. The first ranks the pairs.
         fdr: The q-value that a pair had to reach.
-        parts: The Parquet files, if they are not those that the run's record lists.
+        traits: How each exposure and outcome was read.
+        instruments: Those of each exposure.
+        part_rows: The number of rows in each of the Parquet files that hold the table.
+        first_problems: The first rows of `problems`, for the report.
+        held_table: `table`, if it is in memory.
+        held_problems: `problems`, if they are in memory.
     """
 
-    folder: Path
     methods: tuple[str, ...]
     fdr: float
-    parts: tuple[str, ...] = ()
+    traits: pl.DataFrame
+    instruments: pl.DataFrame
+    part_rows: tuple[int, ...]
+    first_problems: pl.DataFrame
+    held_table: pl.DataFrame | None = field(default=None, metadata=NOT_SAVED)
+    held_problems: pl.DataFrame | None = field(default=None, metadata=NOT_SAVED)
 
     def lazy(self) -> pl.LazyFrame:
         """The rows of `table`, to filter without holding them all."""
-        names = self.parts or json.loads((self.folder / RECORD).read_bytes())["files"]
-        own = [self.folder / name for name in names if name.startswith(f"{PARTS}/")]
-        return pl.scan_parquet(own, glob=False, hive_partitioning=False)
+        if self.held_table is not None:
+            return self.held_table.lazy()
+        parts = [self._file(part_name(number)) for number in range(len(self.part_rows))]
+        return pl.scan_parquet(parts, glob=False, hive_partitioning=False)
 
     @cached_property
     def table(self) -> pl.DataFrame:
@@ -50,32 +68,87 @@ class ScreenResult:
     @cached_property
     def problems(self) -> pl.DataFrame:
         """Each file, trait or pair that gave no result, and why."""
-        return from_tsv(self.folder / "problems.tsv")
+        held = self.held_problems
+        return from_tsv(self._file(PROBLEMS)) if held is None else held
 
     @property
     def complete(self) -> bool:
-        """Whether every pair had instruments to fit."""
-        return from_tsv(self.folder / "problems.tsv", most=1).is_empty()
+        """Whether there are no `problems`."""
+        return self.first_problems.is_empty()
 
     def top(self, count: int = 20) -> pl.DataFrame:
-        """Every method's row for the pairs with the first method's smallest p-values."""
-        return self.overview.top(count)
+        """Every method's row for the `count` pairs with the first method's smallest p-values."""
+        return self._overview.top(count)
 
-    def plots(self) -> dict[str, "Figure"]:
-        """The report's plots, by name."""
-        from mendelax.plugins.screen.page import charts
+    def in_memory(self) -> Self:
+        """This result with all its rows read, so that it no longer needs its folder."""
+        return replace(self, held_table=self.table, held_problems=self.problems)
 
-        return {chart.name: chart.draw() for chart in charts(self.overview)}
+    @property
+    def tables(self) -> dict[str, pl.DataFrame]:
+        return super().tables | {"problems": self.problems}
 
-    @cached_property
-    def overview(self) -> Overview:
-        return Overview(self.lazy(), self.methods, self.fdr)
+    def side_tables(self) -> dict[str, pl.DataFrame | None]:
+        return {"traits": self.traits, "instruments": self.instruments}
 
-    def tsv(self) -> Iterator[str]:
-        """The table as TSV, a piece at a time."""
-        with (self.folder / "results.tsv").open(encoding="utf-8", newline="") as file:
-            yield from iter(lambda: file.read(_PIECE), "")
+    def page(self) -> "Page":
+        from mendelax.plugins.screen.page import screen_page
+
+        return screen_page(self._overview, self.traits, self.first_problems)
+
+    def table_files(self) -> dict[str, Content]:
+        files: dict[str, Content] = {"results.tsv": partial(write_tsv, self._parts())}
+        names = [part_name(number) for number in range(len(self.part_rows))]
+        if self.held_problems is None:
+            copied = (*names, PROBLEMS)
+            return files | {name: partial(shutil.copyfile, self._file(name)) for name in copied}
+        files |= {name: part.write_parquet for name, part in zip(names, self._parts(), strict=True)}
+        return files | {PROBLEMS: to_tsv(self.held_problems)}
+
+    def saved_in(self, folder: Path) -> Self:
+        saved = super().saved_in(folder)
+        return saved.in_memory() if sum(self.part_rows) <= _ALWAYS_HELD else saved
+
+    def printed(self, terminal: bool) -> pl.DataFrame | Iterator[str]:
+        """On a terminal, the top pairs. Otherwise the whole table, a piece at a time."""
+        if terminal:
+            top = self.top(_PAIRS_ON_A_TERMINAL)
+            return top.select(*top.columns[: top.columns.index("ess")], "q_value", "status")
+        return self._saved_text() if self.held_table is None else tsv_pieces(self._parts())
+
+    @property
+    def incomplete(self) -> str | None:
+        where = f"see {self.folder / PROBLEMS}" if self.folder else "with --out, all are listed"
+        return None if self.complete else f"some pairs gave no result; {where}."
 
     def __repr__(self) -> str:
+        where = f" in {self.folder}" if self.folder else ""
         state = "" if self.complete else ", incomplete"
-        return f"<Screen by {', '.join(self.methods)} in {self.folder}{state}>"
+        return f"<Screen by {', '.join(self.methods)}{where}{state}>"
+
+    def _repr_html_(self) -> str:
+        return self.top(_PAIRS_ON_A_TERMINAL)._repr_html_()
+
+    @cached_property
+    def _overview(self) -> "Overview":
+        from mendelax.plugins.screen.page import Overview
+
+        return Overview(self.lazy(), self.methods, self.fdr)
+
+    def _file(self, name: str) -> Path:
+        assert self.folder is not None
+        return self.folder / name
+
+    def _parts(self) -> Iterator[pl.DataFrame]:
+        start = 0
+        for number, count in enumerate(self.part_rows):
+            if self.held_table is None:
+                path = self._file(part_name(number))
+                yield pl.read_parquet(path, glob=False, hive_partitioning=False)
+            else:
+                yield self.held_table.slice(start, count).rechunk()
+            start += count
+
+    def _saved_text(self) -> Iterator[str]:
+        with self._file("results.tsv").open(encoding="utf-8", newline="") as file:
+            yield from iter(partial(file.read, _CHARACTERS_AT_ONCE), "")

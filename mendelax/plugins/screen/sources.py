@@ -1,15 +1,22 @@
 """The files on one side of a screen, from what the user named, and what their headers show."""
 
+import glob
 import itertools
+import math
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from mendelax.errors import InputError
+import polars as pl
+
+from mendelax.errors import InputError, as_stop
+from mendelax.findings import Finding
 from mendelax.genetics.formats import Format
+from mendelax.io.cells import MISSING
+from mendelax.io.files import BESIDE_DATA, file_behind, natural_order, part_named
 from mendelax.io.gwas.by_trait import Label, spelling
 from mendelax.io.gwas.options import GwasOptions
 from mendelax.io.gwas.reading import Hints, choose_reading, recogniser
@@ -18,14 +25,22 @@ from mendelax.io.gwas.scans import Region
 from mendelax.io.gwas.study import name_of_file
 from mendelax.io.gwas.trait_column import doubt_about, with_trait_column
 from mendelax.io.selection.studies import beside_file, distinguished, hints_for, parse_region
-from mendelax.io.sources import as_polars, open_table
+from mendelax.io.sources import Table, as_polars, open_table
+from mendelax.io.tables import all_rows, numbers
 from mendelax.kernel.threads import ahead
-from mendelax.plugins.screen.manifest import files_in, manifest_rows, open_manifest
 from mendelax.runtime.catalogue import as_list
-from mendelax.runtime.checksums import table_content
+from mendelax.runtime.inputs import Inputs
 
 _HEADERS_AT_ONCE = 4
 _FROM_A_MANIFEST = ("trait", "type", "n", "case_fraction", "build", "format", "columns")
+_COLUMNS = {
+    "file": ("file", "path", "filename", "filepath"),
+    "trait": ("trait", "name", "traitname", "phenotype", "exposure", "outcome"),
+    "n": ("n", "samplesize"),
+    "case_fraction": ("casefraction",),
+    **{name: (name,) for name in ("type", "build", "format", "columns", "region", "gene")},
+}
+_NUMBERS = ("n", "case_fraction")
 
 
 class Place(NamedTuple):
@@ -40,22 +55,24 @@ class Source:
     """One file or frame.
 
     Attributes:
+        table: Its absolute path, or the frame.
+        hints: What the options and the manifest say of it.
         name: That of its trait, if it has no trait column.
         long: It has a trait column, so what it holds is known only once it has been read.
         places: By trait, in `spelling`; the blank name stands for all of its traits.
-        problem: Why it cannot be read.
-        in_folder: It was found in a folder, not named.
-        manifest: The file that listed it.
+        stop: Why it cannot be read.
+        in_folder: It was found in a folder or by a pattern, not named.
+        manifest: The file or frame that listed it.
     """
 
-    table: Any
+    table: Path | pl.DataFrame | pl.LazyFrame
     hints: Hints
     places: Mapping[str, Place] = field(default_factory=dict)
     name: str = ""
     long: bool = False
-    problem: str | None = None
+    stop: Finding | None = None
     in_folder: bool = False
-    manifest: Path | None = None
+    manifest: Path | pl.DataFrame | pl.LazyFrame | None = None
 
     @property
     def path(self) -> Path | None:
@@ -71,56 +88,65 @@ class Source:
         found = {key for label in labels for key in label.key}
         return [name for name in self.places if name and name not in found]
 
-    def as_record(self) -> dict[str, Any]:
-        said = asdict(self.hints) | {"long": self.long or None, "side": None}
-        said["places"] = {k: v for k, v in self.places.items() if k or any(v)}
-        return {name: value for name, value in said.items() if value not in (None, {})}
-
 
 def sources_of(
-    given: Any,
+    given: object,
     side: str,
     options: GwasOptions,
     formats: Mapping[str, Format],
-    out: Path,
+    out: Path | None,
     of_genes: bool,
 ) -> list[Source]:
-    """`given` holds files, folders, manifests and frames, or is a dict of files by trait name.
+    """Find the sources of one side, and read their headers.
 
-    `of_genes` says that the traits are genes or their products.
+    Args:
+        given: Files, folders, patterns, manifests and frames, or a dict of files by trait name.
+        side: "exposure" or "outcome".
+        options: What they say of a side applies to all of its files.
+        formats: Those that are registered.
+        out: The run's own folder, whose files are no inputs.
+        of_genes: The traits are genes or their products.
+
+    Raises:
+        InputError: There are none, or none can be read.
     """
     survey = partial(_surveyed, formats=formats, of_genes=of_genes)
     named = _named(given, hints_for(options, side, 0, 1), out)
     sources: list[Source] = []
     for source in ahead(survey, named, _HEADERS_AT_ONCE):
-        if not (source.problem and (manifest := open_manifest(source.table))):
+        if not (source.stop and (manifest := _open_manifest(source.table))):
             sources.append(source)
         # One that lies among its files would list them a second time.
         elif not source.in_folder:
-            rows = enumerate(manifest_rows(manifest), start=1)
+            rows = enumerate(_manifest_rows(manifest), start=1)
             listed = (_from_row(row, number, source, options) for number, row in rows)
             sources += ahead(survey, listed, _HEADERS_AT_ONCE)
     if not sources:
         raise InputError(
-            f"There are no {side}s. Give files, a folder that has some, or a manifest."
+            f"There are no {side}s. Give files, a folder that has some, or a manifest.",
+            "no-input",
         )
-    if all(source.problem for source in sources):
+    if (stop := sources[0].stop) and all(source.stop for source in sources):
         hint = " If it is a manifest, it needs a column called file." * (len(sources) == 1)
-        raise InputError(f"No {side} can be read. {sources[0].problem}{hint}")
+        raise InputError(f"No {side} can be read. {stop.message}{hint}", stop.code)
     return _each_file_once(sources)
 
 
-def input_contents(sources: Sequence[Source]) -> dict[str, Any]:
-    """What the run's record takes checksums of."""
-    contents = {}
-    for number, source in enumerate(sources, start=1):
-        name = f"{source.hints.side} {number} {source.path.name if source.path else 'frame'}"
-        contents[name] = table_content(source.table)
-        if source.manifest:
-            contents[f"{source.hints.side} manifest {source.manifest.name}"] = source.manifest
-        if source.path and (facts := Path(f"{source.path}-meta.yaml")).is_file():
-            contents[f"{name}-meta.yaml"] = facts
-    return contents
+def add_to_inputs(sources: Sequence[Source], inputs: Inputs) -> None:
+    """Have the run record every file and frame that the sources come from."""
+
+    def add(role: Sequence[str | None], table: object) -> None:
+        if isinstance(table, Path):
+            role, table = [*role, part_named(table)], file_behind(table)
+        inputs.add(" ".join(filter(None, role)), table)
+
+    for side, manifest in {id(s.manifest): (s.hints.side, s.manifest) for s in sources}.values():
+        add([side, "manifest"], manifest)
+    for source in sources:
+        # What a trait is called makes another run. A manifest's checksum already covers that.
+        names = [source.hints.trait, *source.places] if source.manifest is None else []
+        add([source.hints.side, *names], source.table)
+        add([source.hints.side, "metadata"], source.path and Path(f"{source.path}-meta.yaml"))
 
 
 def distinct_names(names: Sequence[str], paths: Sequence[Path | None]) -> list[str]:
@@ -133,20 +159,40 @@ def distinct_names(names: Sequence[str], paths: Sequence[Path | None]) -> list[s
     return distinguished(names, partial(by_path, 1), partial(by_path, 2))
 
 
-def _named(given: Any, hints: Hints, out: Path) -> Iterator[Source]:
-    by_name = isinstance(given, Mapping) and all(
-        isinstance(each, str | os.PathLike) or hasattr(each, "columns") for each in given.values()
-    )
-    for name, each in given.items() if by_name else ((None, each) for each in as_list(given)):
-        own = replace(hints, trait=str(name)) if by_name else hints
+def _named(given: object, hints: Hints, out: Path | None) -> Iterator[Source]:
+    named = [(hints, each) for each in as_list(given)]
+    # A dict of anything else is one frame, by its columns.
+    if isinstance(given, Mapping) and all(map(_is_table, given.values())):
+        named = [(replace(hints, trait=str(name)), each) for name, each in given.items()]
+    for own, each in named:
         if not isinstance(each, str | os.PathLike):
             yield Source(as_polars(each), own)
         elif (path := Path(each).expanduser().absolute()).is_dir():
-            if path.resolve() == out.resolve():
-                raise InputError(f"{each} holds the {hints.side}s. Name another folder for --out.")
-            yield from (Source(file, own, in_folder=True) for file in files_in(path, out))
+            if out and path.resolve() == out.resolve():
+                message = f"{each} holds the {hints.side}s. Name another folder for --out."
+                raise InputError(message, "occupied")
+            yield from (Source(file, own, in_folder=True) for file in _files_in(path, out))
+        elif matches := _matching(each, out):
+            yield from (Source(file, own, in_folder=True) for file in matches)
         else:
             yield Source(path, own)
+
+
+def _is_table(given: object) -> bool:
+    return isinstance(given, str | os.PathLike) or hasattr(type(given), "columns")
+
+
+def _matching(pattern: str | os.PathLike[str], out: Path | None) -> list[Path]:
+    """The files of a pattern such as `gwas/*.tsv.gz`, which in Python no shell has expanded."""
+    if os.path.lexists(file_behind(pattern)):
+        return []
+    found = glob.glob(os.path.expanduser(pattern), recursive=True)  # noqa: PTH111, PTH207
+    files = (Path(name).absolute() for name in found if not BESIDE_DATA.search(Path(name).name))
+    own = out and out.resolve()
+    return sorted(
+        (file for file in files if file.is_file() and own not in file.resolve().parents),
+        key=natural_order,
+    )
 
 
 def _from_row(
@@ -159,8 +205,8 @@ def _from_row(
         region = parse_region(row["region"]) if "region" in row else None
     except InputError as error:
         where = manifest.path or "The manifest"
-        raise InputError(f"{where}, data row {number}: {error}") from None
-    return Source(row["file"], hints, {"": Place(region, row.get("gene"))}, manifest=manifest.path)
+        raise InputError(f"{where}, data row {number}: {error}", error.code) from None
+    return Source(row["file"], hints, {"": Place(region, row.get("gene"))}, manifest=manifest.table)
 
 
 def _surveyed(source: Source, formats: Mapping[str, Format], of_genes: bool) -> Source:
@@ -175,9 +221,10 @@ def _surveyed(source: Source, formats: Mapping[str, Format], of_genes: bool) -> 
             column = doubtful or reading.columns(["trait"])[0]
             hints = replace(hints, columns={**hints.columns, "trait": column})
             reading = choose_reading(table, formats, hints)
-    except (InputError, PermissionError) as error:
+    except Exception as error:
         name = name_of_file(source.path, None, hints)
-        return replace(source, name=name, places={"": place}, problem=str(error))
+        stop = as_stop(error, f"Reading {name}").as_finding()
+        return replace(source, name=name, places={"": place}, stop=stop)
     source = replace(source, name=name_of_file(table.path, reading, hints), places={"": place})
     if reading.column_set or not reading.columns(TRAIT_ROLES):
         return source
@@ -198,3 +245,69 @@ def _each_file_once(sources: Sequence[Source]) -> list[Source]:
                 break
         merged[key] = replace(first, places={**first.places, **source.places})
     return list(merged.values())
+
+
+def _open_manifest(source: object) -> Table | None:
+    """None if it is not a table that lists files."""
+    known = {key for keys in _COLUMNS.values() for key in keys}
+    try:
+        table = open_table(source, known.__contains__, "the manifest")
+    except InputError:
+        return None
+    return table if any(map(table.matching, _COLUMNS["file"])) else None
+
+
+def _manifest_rows(table: Table) -> list[dict[str, Any]]:
+    """What each row says, by column. A row's `file` is written relative to the manifest."""
+    columns = {role: table.find(*keys) for role, keys in _COLUMNS.items()}
+    frame, said = all_rows(table), dict[str, list[Any]]()
+    for role, column in columns.items():
+        if column is not None and role in _NUMBERS:
+            values = numbers(frame, column, table.name).tolist()
+            said[role] = [None if math.isnan(each) else each for each in values]
+        elif column is not None:
+            said[role] = [_text(cell, role) for cell in frame[column]]
+    if columns["n"]:
+        _check_sizes(frame[columns["n"]], table)
+    rows = (dict(zip(said, each, strict=True)) for each in zip(*said.values(), strict=True))
+    return [_located(row, number, table) for number, row in enumerate(rows, start=1)]
+
+
+def _check_sizes(written: pl.Series, table: Table) -> None:
+    text = written.cast(pl.String)
+    if len(doubtful := text.filter(text.str.contains(r"^\d{1,3}\.\d{3}$"))):
+        raise InputError(
+            f"{table.name} has the sample size {doubtful[0]}, whose point may mark thousands. "
+            "Write it with no separator."
+        )
+
+
+def _text(cell: object, role: str) -> str | None:
+    text = "" if cell is None else str(cell).strip()
+    # Sodium may well be called "Na".
+    if text in ("", "NA") or (role != "trait" and text.lower() in MISSING):
+        return None
+    return text.lower() if role == "type" else text
+
+
+def _located(row: dict[str, Any], number: int, table: Table) -> dict[str, Any]:
+    if row["file"] is None:
+        raise InputError(f"{table.name}: data row {number} names no file. Fill it in or remove it.")
+    folder = table.path.parent if table.path else Path()
+    row = row | {"file": (folder / Path(row["file"]).expanduser()).absolute()}
+    return {role: value for role, value in row.items() if value is not None}
+
+
+def _files_in(folder: Path, skip: Path | None = None) -> list[Path]:
+    """Its files at any depth, in natural order, but for indexes, notes and the folder `skip`."""
+    found, seen = [], {skip and skip.resolve()}
+    for place, folders, names in os.walk(folder, followlinks=True):
+        here = Path(place)
+        # Links may lead in a circle, or to one folder twice.
+        if here.resolve() in seen:
+            folders.clear()
+            continue
+        seen.add(here.resolve())
+        folders[:] = sorted(name for name in folders if name[0] != ".")
+        found += [here / name for name in names if name[0] != "." and not BESIDE_DATA.search(name)]
+    return sorted(found, key=natural_order)

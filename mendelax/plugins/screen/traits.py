@@ -2,40 +2,119 @@
 
 import functools
 import threading
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
 
 import polars as pl
 
-from mendelax.errors import InputError
-from mendelax.findings import Findings
+from mendelax.errors import InputError, as_stop
+from mendelax.findings import Finding, Findings, note
 from mendelax.genetics.formats import Format
 from mendelax.io.gwas.by_trait import ByTrait, Label
 from mendelax.io.gwas.options import GwasOptions
 from mendelax.io.gwas.scans import Pass, Scan
 from mendelax.io.gwas.study import Study, check_usable_for_mr, open_study, scale_of_trait
+from mendelax.io.matching import Origin
 from mendelax.io.panel import Panel, open_panel
 from mendelax.io.selection.studies import Job, unusable_filters, with_quality_fates
 from mendelax.plugins.screen.sources import Source
 
-# What one file can do wrong. A full disk, by contrast, stops the run so that it can resume.
-FILE_FAULTS = (InputError, PermissionError)
-UNREADABLE = "could not be read"
-TRAITS: dict[str, Any] = {
-    "file": pl.Int32,
-    **dict.fromkeys(("name", "label", "format", "effect_allele", "scale", "build"), pl.String),
-    "rows_read": pl.Int64,
-    **dict.fromkeys(("fault", "problem", "note"), pl.String),
-}
-"""A trait's `file` numbers its source, and its `label` picks it from a long one. `fault` says in
-a few words why it gives no result, and `problem` in full."""
+ColumnTypes = Mapping[str, pl.DataType | type[pl.DataType]]
 
-_ROWS_TO_JUDGE = 3000
+FINDING_COLUMNS: ColumnTypes = dict.fromkeys(("code", "severity", "message"), pl.String)
 TO_JUDGE = ("maf", "info", "cases", "units", "is_ratio", "se_from", "z", "stated_log_p")
 """The standard columns that quality filters and the checks of a trait need, beside its effects."""
 
-Trait = dict[str, Any]
+_ROWS_TO_JUDGE = 3000
+_TRAIT_COLUMNS: ColumnTypes = {
+    "file": pl.Int32,
+    **dict.fromkeys(("name", "label", "format", "effect_allele", "scale", "build"), pl.String),
+    "rows_read": pl.Int64,
+    "factor": pl.Float64,
+    "fault": pl.String,
+    "findings": pl.List(pl.Struct(FINDING_COLUMNS)),
+}
+
+
+@dataclass(frozen=True)
+class Trait:
+    """An exposure or an outcome, and how it was read.
+
+    Attributes:
+        file: The position of its source among those of its side.
+        name: What the results call it.
+        label: What picks it from a file of several traits.
+        format: The title of its file's format.
+        effect_allele: The column that holds that allele.
+        scale: As for a `Study`.
+        build: Its genome build, if that is known.
+        rows_read: In its whole file.
+        factor: What its effects were multiplied by, where its scale is not that of its file.
+        fault: Why it gives no result, in a few words. The stop among its findings says it in full.
+        findings: They concern every pair that it is in, and no other.
+    """
+
+    file: int
+    name: str
+    label: str | None = None
+    format: str | None = None
+    effect_allele: str | None = None
+    scale: str | None = None
+    build: str | None = None
+    rows_read: int | None = None
+    factor: float = 1.0
+    fault: str | None = None
+    findings: tuple[Finding, ...] = ()
+
+    @classmethod
+    def unread(cls, file: int, name: str, error: Exception) -> Self:
+        """A trait whose reader raised this error. One that the machine caused is raised again."""
+        return cls(file, name).stopped("could not be read", as_stop(error, f"Reading {name}"))
+
+    @property
+    def origin(self) -> Origin:
+        return Origin(self.name, self.build, self.rows_read or 0)
+
+    def with_findings(self, findings: Iterable[Finding]) -> Self:
+        return replace(self, findings=tuple(dict.fromkeys((*self.findings, *findings))))
+
+    def stopped(self, fault: str, error: InputError) -> Self:
+        return replace(self, fault=fault).with_findings([error.as_finding()])
+
+
+def trait_table(traits: Sequence[Trait]) -> pl.DataFrame:
+    """The traits as a frame, to store in a chunk."""
+    columns = {name: [getattr(each, name) for each in traits] for name in _TRAIT_COLUMNS}
+    columns["findings"] = [
+        [dict(zip(FINDING_COLUMNS, finding_row(each), strict=True)) for each in findings]
+        for findings in columns["findings"]
+    ]
+    return pl.DataFrame(columns, _TRAIT_COLUMNS)
+
+
+def traits_in(table: pl.DataFrame) -> list[Trait]:
+    """Undo `trait_table`."""
+    return [
+        replace(Trait(**row), findings=tuple(Finding(**each) for each in row["findings"]))
+        for row in table.select(*_TRAIT_COLUMNS).iter_rows(named=True)
+    ]
+
+
+def finding_row(finding: Finding) -> tuple[str, str, str]:
+    """Its values of the `FINDING_COLUMNS`."""
+    return finding.code, finding.severity, finding.message
+
+
+def note_text(findings: Iterable[Finding]) -> str | None:
+    """The notes and doubts, for a cell of the column `note`."""
+    return " ".join(each.message for each in findings if each.severity != "stop") or None
+
+
+def doubt_text(findings: Iterable[Finding]) -> str | None:
+    """The doubts, as a status has them."""
+    doubts = (each.message.removesuffix(".") for each in findings if each.severity == "doubt")
+    return "; ".join(dict.fromkeys(doubts)) or None
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,83 +122,98 @@ class Reader:
     """What any machine needs to read a screen's files.
 
     Attributes:
-        stamp: Differs between runs, so that a worker never reuses another run's panel.
+        options: How to read them and choose instruments.
+        formats: Those that are registered.
+        run_name: Differs between runs, so that a worker never reuses another run's panel.
     """
 
     options: GwasOptions
     formats: Mapping[str, Format]
-    stamp: str
+    run_name: str
 
     @property
     def panel(self) -> Panel | None:
         prefix = self.options.ld_panel
-        return None if prefix is None else _panel(str(prefix), self.stamp, threading.get_ident())
+        return None if prefix is None else _panel(str(prefix), self.run_name, threading.get_ident())
 
     def job(self) -> Job:
-        """One that keeps each exposure's warnings and refusal, rather than telling them."""
-        return Job(self.options, self.panel, Findings(), {}, {})
+        """One that keeps each exposure's findings and stop, and neither logs nor raises them."""
+        return Job(self.options, self.panel, Findings(quiet=True), {}, {})
 
     def open(self, source: Source) -> Study:
-        if source.problem:
-            raise InputError(source.problem)
+        if source.stop:
+            raise InputError(source.stop.message, source.stop.code)
         study = open_study(source.table, self.formats, source.hints)
         check_usable_for_mr(study)
         return study
 
-    def described(self, file: int, study: Study, seen: int) -> Trait:
-        doubts = [*study.warnings, *unusable_filters(study, self.options)]
-        return {
-            "file": file,
-            "name": study.trait,
-            "format": study.reading.format.title,
-            "effect_allele": study.columns["effect_allele"],
-            "scale": study.scale,
-            "build": study.build,
-            "rows_read": seen,
-            "note": " ".join(doubts) or None,
-        }
+    def trait_of(self, file: int, whole: Pass) -> Trait:
+        """The trait of a file that has been read through."""
+        study = whole.study
+        return Trait(
+            file,
+            study.trait,
+            format=study.reading.format.title,
+            effect_allele=study.columns["effect_allele"],
+            scale=study.scale,
+            build=study.build,
+            rows_read=whole.seen,
+        ).with_findings(coded([*study.warnings, *unusable_filters(study, self.options)]))
 
     def groups(
-        self, file: int, source: Source, whole: Pass, dealt: ByTrait
+        self, file: int, source: Source, whole: Pass, by_trait: ByTrait
     ) -> Iterator[tuple[dict[int, Trait], pl.DataFrame]]:
-        """The traits that were asked for, by `source`, with their rows filtered and rescaled."""
-        study, several = whole.study, len(dealt.labels) > 1
-        if several and self.options.min_n_fraction:
-            raise InputError(f"{study.name} holds several traits, which --min-n-fraction cannot.")
-        common, names = self.described(file, study, whole.seen), _names(dealt.labels, study)
-        if dealt.unnamed:
-            lost = f"{study.name}: {dealt.unnamed:,} rows name no trait, and were left out."
-            common = with_notes(common, [lost])
-        for numbers, rows in dealt.groups():
+        """A few traits at a time, of those that were asked for.
+
+        Yields:
+            The traits by the number in the rows' column `source`, and their rows, which have been
+            through the quality filters and put on each trait's own scale.
+        """
+        study, labels = whole.study, by_trait.labels
+        if len(labels) > 1 and self.options.min_n_fraction:
+            raise InputError(
+                f"{study.name} holds several traits, which --min-n-fraction cannot filter.",
+                "filter-unusable",
+            )
+        common, names = self.trait_of(file, whole), _names(labels, study)
+        if by_trait.unnamed:
+            lost = f"{study.name}: {by_trait.unnamed:,} rows name no trait, and were left out."
+            common = common.with_findings([note("rows-without-trait", lost)])
+        for numbers, rows in by_trait.groups():
             traits = {
-                k: common | {"name": names[k], "label": dealt.labels[k].id or dealt.labels[k].name}
+                k: replace(common, name=names[k], label=labels[k].id or labels[k].name)
                 for k in numbers
-                if source.place(dealt.labels[k]) is not None
+                if source.place(labels[k]) is not None
             }
             if len(traits) < len(numbers):
                 rows = rows.filter(pl.col("source").is_in(list(traits)))
-            rows = _on_own_scales(rows, traits, study) if several else rows
+            if len(labels) > 1:
+                traits, rows = _on_own_scales(traits, rows, study)
             yield traits, with_quality_fates(Scan(rows, 0, whole.large_n()), self.options)
 
 
-def unread(file: int, name: str, problem: object) -> Trait:
-    return {"file": file, "name": name, "fault": UNREADABLE, "problem": str(problem)}
+def coded(said: Iterable[str | Finding]) -> list[Finding]:  # TEMPORARY
+    return [note("uncoded", each) if isinstance(each, str) else each for each in said]
 
 
-def not_in_file(file: int, source: Source, dealt: ByTrait) -> list[Trait]:
+def missing_traits(file: int, source: Source, by_trait: ByTrait) -> list[Trait]:
+    """Those that a manifest asks for, and that the file does not hold."""
     where = source.path or "The frame"
     return [
-        unread(file, name, f"{where} has no trait called {name}.")
-        for name in source.lacking(dealt.labels)
+        Trait.unread(
+            file, name, InputError(f"{where} has no trait called {name}.", "no-such-trait")
+        )
+        for name in source.lacking(by_trait.labels)
     ]
 
 
-def with_notes(trait: Trait, notes: Sequence[str]) -> Trait:
-    return trait | {"note": " ".join(filter(None, [trait.get("note"), *notes])) or None}
-
-
-def trait_table(traits: Sequence[Trait]) -> pl.DataFrame:
-    return pl.DataFrame({name: [each.get(name) for each in traits] for name in TRAITS}, TRAITS)
+def rescaled(rows: pl.DataFrame, traits: Mapping[int, Trait]) -> pl.DataFrame:
+    """The rows with each trait's effects on its own scale."""
+    factors = {k: trait.factor for k, trait in traits.items() if trait.factor != 1}
+    if not factors:
+        return rows
+    factor = pl.col("source").replace_strict(factors, default=1.0)
+    return rows.with_columns(pl.col("beta", "se") * factor)
 
 
 def _names(labels: Sequence[Label], study: Study) -> list[str]:
@@ -131,29 +225,25 @@ def _names(labels: Sequence[Label], study: Study) -> list[str]:
     ]
 
 
-def _on_own_scales(rows: pl.DataFrame, traits: dict[int, Trait], study: Study) -> pl.DataFrame:
+def _on_own_scales(
+    traits: Mapping[int, Trait], rows: pl.DataFrame, study: Study
+) -> tuple[dict[int, Trait], pl.DataFrame]:
     """A long file may mix kinds of trait, so its first rows do not speak for all."""
+    judged = dict(traits)
     for (source,), own in rows.group_by("source").head(_ROWS_TO_JUDGE).group_by("source"):
         trait = traits[source]
         try:
-            scale, factor, doubts = scale_of_trait(study, trait["name"], own)
-            traits[source] = with_notes(trait, doubts) | {"scale": scale, "factor": factor}
+            scale, factor, findings = scale_of_trait(study, trait.name, own)
+            judged[source] = replace(trait, scale=scale, factor=factor).with_findings(
+                coded(findings)
+            )
         except InputError as error:
-            traits[source] = unread(trait["file"], trait["name"], error)
+            judged[source] = Trait.unread(trait.file, trait.name, error)
             rows = rows.filter(pl.col("source") != source)
-    return rescaled(rows, traits)
-
-
-def rescaled(rows: pl.DataFrame, traits: Mapping[int, Trait]) -> pl.DataFrame:
-    """With each trait's effects on its own scale, once `groups` has found that."""
-    factors = {k: trait["factor"] for k, trait in traits.items() if trait.get("factor", 1) != 1}
-    if not factors:
-        return rows
-    factor = pl.col("source").replace_strict(factors, default=1.0)
-    return rows.with_columns(pl.col("beta", "se") * factor)
+    return judged, rescaled(rows, judged)
 
 
 @functools.lru_cache(maxsize=16)
-def _panel(prefix: str, stamp: str, thread: int) -> Panel:
+def _panel(prefix: str, run_name: str, thread: int) -> Panel:
     """One for each thread, because a panel's readers keep a place in their files."""
     return open_panel(prefix)

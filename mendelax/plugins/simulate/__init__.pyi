@@ -1,5 +1,6 @@
-from .calibration import LIKE as LIKE
-from .calibration import calibration_of as calibration_of
-from .calibration import check_suitable as check_suitable
-from .calibration_page import calibration_section as calibration_section
+from .analysis import calibration_of as calibration_of
+from .analysis import check_suitable as check_suitable
+from .command import simulate as simulate
+from .page import calibration_section as calibration_section
+from .result import LIKE as LIKE
 from .result import Simulation as Simulation

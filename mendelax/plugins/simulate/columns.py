@@ -1,16 +1,16 @@
 """The kinds of column in a simulation's table, and that table in brief."""
 
-from typing import Any
-
 import polars as pl
 
+from mendelax.findings import OK
 from mendelax.kernel.metrics import ERROR
 from mendelax.report.words import number
 
-_COUNTS = ("method", "replicates", "failed", "flagged")
+_COUNTS = ("method", "replicates", "failed", "flagged", "status")
 
 
 def measured_columns(table: pl.DataFrame) -> list[str]:
+    """The metrics: the columns that have a Monte Carlo error."""
     return [name for name in table.columns if name + ERROR in table]
 
 
@@ -26,7 +26,8 @@ def varying_columns(table: pl.DataFrame) -> list[str]:
     return kept
 
 
-def setting_text(value: Any) -> str:
+def setting_text(value: object) -> str:
+    """A setting's value, rounded for people to read."""
     if isinstance(value, float):
         return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.3g}".replace("-", "−")
     return "" if value is None else str(value)
@@ -40,6 +41,7 @@ def in_brief(table: pl.DataFrame) -> pl.DataFrame:
     ]
     # These say again what the mean and the rejection rate say.
     hidden += ["bias", "false_positive_rate", "power"] * ("mean" in table and "rejection" in table)
+    hidden += ["status"] * ("status" in table and (table["status"] == OK).all())
 
     def with_errors(name: str) -> pl.Series:
         texts = [
@@ -55,4 +57,5 @@ def in_brief(table: pl.DataFrame) -> pl.DataFrame:
 
 
 def setting_columns(table: pl.DataFrame) -> list[str]:
+    """The design's settings, which come first."""
     return table.columns[: table.columns.index("method")]

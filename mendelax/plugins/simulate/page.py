@@ -1,9 +1,12 @@
-"""The report of a simulation study."""
+"""The report of a simulation study, and its plots."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 
+import numpy as np
 import polars as pl
+from jaxtyping import Float
+from matplotlib.figure import Figure
 
 from mendelax.kernel.metrics import ERROR
 from mendelax.plugins.simulate.columns import (
@@ -14,7 +17,8 @@ from mendelax.plugins.simulate.columns import (
     varying_columns,
 )
 from mendelax.report.page import MOST_ROWS, Block, Chart, Section, Table
-from mendelax.report.words import file_name
+from mendelax.report.style import GREY, PALE, WIDTH, Plot, plain, points, segments, styled, width_of
+from mendelax.report.words import counted, file_name
 
 _MOST_LINES, _MOST_CHARTS = 60, 8
 # Title and reference line. Other metrics are drawn under their own names.
@@ -26,21 +30,24 @@ _KNOWN: dict[str, tuple[str, float | None]] = {
     "bias": ("Bias", 0.0),
     "rmse": ("Root mean squared error", 0.0),
 }
-RATES = ("false_positive_rate", "coverage", "power")
-_SHARES = (*RATES, "rejection")
+_RATES = ("false_positive_rate", "coverage", "power")
+_SHARES = (*_RATES, "rejection")
 _BARS = "Bars reach two Monte Carlo errors each way. A triangle marks a value off the scale."
+# In inches.
+_LINE, _ABOVE, _BELOW = 0.17, 0.3, 0.35
+_NARROWEST_PANEL = 0.95
 
 
 def study_blocks(table: pl.DataFrame, own: Sequence[Block] | None) -> list[Block]:
-    """The plots, which `own` replaces, and the table."""
+    """The plots of a study's table, or the design's `own` blocks in their place, and the table."""
     shown = [name for name in measured_columns(table) if name not in ("mean", "sd")]
     return [
-        *([Section("Plots", metric_charts(table, shown))] if own is None else own),
+        *([Section("Plots", _metric_charts(table, shown))] if own is None else own),
         Section("Results", [_results(table)]),
     ]
 
 
-def metric_charts(table: pl.DataFrame, metrics: Sequence[str]) -> list[Block]:
+def _metric_charts(table: pl.DataFrame, metrics: Sequence[str]) -> list[Block]:
     """A chart for each metric that has any values."""
     order = [*(name for name in _KNOWN if name in metrics), *metrics]
     present = [name for name in dict.fromkeys(order) if name in table and table[name].count()]
@@ -48,8 +55,6 @@ def metric_charts(table: pl.DataFrame, metrics: Sequence[str]) -> list[Block]:
 
 
 def _chart(table: pl.DataFrame, metric: str) -> Chart:
-    from mendelax.plugins.simulate.plots import metric_plot
-
     # A cell that never has the metric, such as power with no effect, takes no line.
     named = table.with_columns(_label=pl.Series(_labels(table))).drop_nulls(metric)
     labels = named["_label"].unique(maintain_order=True)
@@ -68,7 +73,7 @@ def _chart(table: pl.DataFrame, metric: str) -> Chart:
         + _BARS
     )
     caption += f" These are the first {_MOST_LINES} lines." * (len(labels) > _MOST_LINES)
-    draw = partial(metric_plot, lines["_label"].to_list(), values, reference, metric in _SHARES)
+    draw = partial(_metric_plot, lines["_label"].to_list(), values, reference, metric in _SHARES)
     return Chart(file_name(metric), title, caption, draw)
 
 
@@ -89,3 +94,103 @@ def _results(table: pl.DataFrame) -> Table:
         "metrics. Flagged fits have an estimate and a bad status, and stay in."
     )
     return Table(rows, note, numeric=measured_columns(table), total=table.height, heading="cell")
+
+
+def calibration_section(table: pl.DataFrame) -> Section:
+    """The report's section on a study of data like the user's, from that study's `table`."""
+    return Section("The methods on data like yours", _calibration_blocks(table))
+
+
+def _calibration_blocks(table: pl.DataFrame) -> list[Block]:
+    replicates = table["replicates"][0]
+    about = (
+        "Your exposure effects and standard errors were kept, and new outcome effects were drawn, "
+        "with no causal effect and with the estimated one. Each kind of pleiotropy is sized to "
+        "match your heterogeneity. Balanced: every variant has a direct effect, centred on zero. "
+        "Directional: some have one that mimics the estimated effect. Factor: some share a slope "
+        "of their own. Your data cannot say which kind is at work, so prefer a method that holds "
+        "under all of them."
+    )
+    note = (
+        "A method that holds has 0.05 false positives and 0.95 coverage. Coverage and power are at "
+        f"the estimated effect. With {counted(replicates, 'replicate')}, the Monte Carlo error is "
+        f"{(0.05 * 0.95 / replicates) ** 0.5:.3f} at those values, and {0.5 / replicates**0.5:.3f} "
+        "at most."
+    )
+    if "coverage" not in table:
+        return ["No method gave an estimate on the simulated data."]
+    rates = Table(_rates(table), note, heading="method", numeric=_RATES)
+    return [about, *_metric_charts(table, _RATES), rates]
+
+
+def _rates(table: pl.DataFrame) -> list[dict[str, object]]:
+    """A row per method and kind of pleiotropy, with the null beside the effect."""
+    keys = [name for name in varying_columns(table) if name not in ("theta", "target", "exposure")]
+    keys = list(dict.fromkeys(["method", *["exposure"] * ("target" in table), "pleiotropy", *keys]))
+    null, effect = (table.filter((pl.col("theta") == 0) == each) for each in (True, False))
+    joined = (
+        table.group_by(keys, maintain_order=True)
+        .agg(pl.col("failed", "flagged").sum())
+        .join(null.select(*keys, "false_positive_rate"), keys, "left", maintain_order="left")
+        .join(
+            effect.select(*keys, "theta", "coverage", "power"), keys, "left", maintain_order="left"
+        )
+        .sort(
+            pl.col("method").cast(pl.Enum(table["method"].unique(maintain_order=True))),
+            maintain_order=True,
+        )
+    )
+    columns = [*keys, "theta", *_RATES, "failed", "flagged"]
+    return [
+        row | {name: None if row[name] is None else f"{row[name]:.2f}" for name in _RATES}
+        for row in joined.select(columns).to_dicts()
+    ]
+
+
+@styled
+def _metric_plot(
+    labels: Sequence[str],
+    values: Mapping[str, Float[np.ndarray, "2 label"]],
+    reference: float | None = None,
+    is_share: bool = False,
+) -> Figure:
+    """A panel per method and a line per label. `values` are a metric and its Monte Carlo error."""
+    labels = [plain(label, 48) for label in labels]
+    left = width_of(labels) + 0.2
+    most = max(int((WIDTH - left) / _NARROWEST_PANEL), 1)
+    bands = -(-len(values) // most)
+    across = -(-len(values) // bands)
+    width, height = (WIDTH - left) / across, len(labels) * _LINE + _ABOVE + _BELOW
+    figure = Plot(figsize=(WIDTH, bands * height))
+    limits = (-0.05, 1.05) if is_share else _limits(values, reference)
+    lines = np.arange(len(labels))
+    for index, (method, (value, error)) in enumerate(values.items()):
+        band, column = divmod(index, across)
+        box = (left + column * width, (bands - 1 - band) * height + _BELOW, width - 0.2, 0)
+        inches = np.add(box, (0, 0, 0, len(labels) * _LINE))
+        axes = figure.add_axes(tuple(inches / np.tile(figure.get_size_inches(), 2)))
+        axes.set(title=plain(method, 14), xlim=limits, ylim=(len(labels) - 0.5, -0.5))
+        axes.set_yticks(lines if column == 0 else [], labels if column == 0 else [])
+        axes.locator_params("x", nbins=3, steps=[1, 2, 5, 10])
+        segments(axes, limits, (lines, lines), color="#eeeeee")
+        if reference is not None:
+            axes.axvline(reference, color=PALE, linewidth=1)
+        segments(axes, (value - 2 * error, value + 2 * error), (lines, lines), color=GREY)
+        inside = np.clip(value, *limits)
+        for marker, chosen in (
+            ("o", value == inside),
+            ("<", value < inside),
+            (">", value > inside),
+        ):
+            points(axes, inside[chosen], lines[chosen], marker, clip_on=False)
+    return figure
+
+
+def _limits(values: Mapping[str, np.ndarray], reference: float | None) -> tuple[float, float]:
+    """One scale for all methods, which a few wild values may not stretch."""
+    found = np.concatenate([value[np.isfinite(value)] for value, _ in values.values()])
+    low, high = np.quantile(found, [0.1, 0.9])
+    ends = np.clip([found.min(), found.max()], 2 * low - high, 2 * high - low)
+    ends = np.append(ends, [] if reference is None else reference)
+    margin = 0.08 * np.ptp(ends) or 0.1 * abs(ends[0]) or 1
+    return ends.min() - margin, ends.max() + margin

@@ -1,153 +1,166 @@
-"""From the scores of a study's chunks to its tables."""
+"""The results of a simulation study."""
 
-import itertools
-from collections import Counter
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
-from functools import cached_property
+import io
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
+import polars as pl
 
 from mendelax.errors import InputError
-from mendelax.findings import OK, Findings
-from mendelax.kernel.metrics import ERROR, Scores
-from mendelax.kernel.replicates import generate, settings_of
-from mendelax.kernel.results import element_name
-from mendelax.plugins.simulate.study import Chunk, Study
-from mendelax.runtime.catalogue import summary_of
-from mendelax.runtime.tables import frame_of
+from mendelax.kernel.files import Content
+from mendelax.plugins.simulate.columns import in_brief
+from mendelax.report.page import Block, Chart, Items, Page, Section, Table
+from mendelax.report.words import counted
+from mendelax.runtime.result import FRESH_ONLY, Result
 
 if TYPE_CHECKING:
-    import polars as pl
     from matplotlib.figure import Figure
 
+LIKE = "like"
+"""The name of the design that imitates a user's instruments."""
 
-@dataclass(frozen=True, repr=False)
-class Simulation:
+_DOTS_PER_INCH = 150
+_PLAIN_BLOCKS = {"Items": Items, "Table": Table}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Simulation(Result):
     """What `simulate` returns.
 
     Attributes:
-        rows: Those of `table`, as dicts.
-        statuses: How many fits of each method had each bad status.
-        scores: By the position of the cell and the method's name, if they were asked for.
+        table: A row per cell, method and whatever else the design tells apart.
+        design: Its name.
+        description: The design, in a sentence.
+        cells: How many there were.
+        replicates_per_cell: How many each had.
+        seed: That of the run.
+        replicate_table: `replicates`, if they were kept.
+        design_blocks: What the design itself adds to the report, once that has been saved.
+        plan: The `SimulationPlan`, with the design's code. A loaded or pickled result lacks it.
     """
 
-    study: Study
-    notes: Findings
-    rows: list[dict[str, Any]] = field(default_factory=list)
-    statuses: Counter[tuple[str, str]] = field(default_factory=Counter)
-    scores: dict[tuple[int, str], Scores] = field(default_factory=dict)
-
-    @classmethod
-    def of(
-        cls,
-        study: Study,
-        done: Iterable[tuple[Chunk, Mapping[str, Scores]]],
-        notes: Findings,
-        per_replicate: bool = False,
-    ) -> Self:
-        """Summarise chunks that come in order, holding the scores of one cell at a time."""
-        result = cls(study, notes)
-        for cell, group in itertools.groupby(done, lambda each: each[0].cell):
-            parts = [scores for _, scores in group]
-            for name in parts[0]:
-                scores = Scores.joined([part[name] for part in parts])
-                result._add(cell, name, scores)
-                if per_replicate:
-                    result.scores[cell, name] = scores
-        result._warn()
-        return result
-
-    @cached_property
-    def table(self) -> "pl.DataFrame":
-        """A row per cell, method and whatever else the design tells apart: what is printed."""
-        import polars as pl
-
-        table = pl.DataFrame(self.rows, infer_schema_length=None).fill_nan(None)
-        return table.select(sorted(table.columns, key=lambda name: name.endswith(ERROR)))
+    table: pl.DataFrame
+    design: str
+    description: str | None
+    cells: int
+    replicates_per_cell: int
+    seed: int
+    replicate_table: pl.DataFrame | None = None
+    design_blocks: list[Any] | None = None
+    plan: Any = field(default=None, metadata=FRESH_ONLY)
 
     @property
-    def brief(self) -> "pl.DataFrame":
+    def brief(self) -> pl.DataFrame:
         """The table as a terminal shows it: rounded, with Monte Carlo errors in brackets."""
-        from mendelax.plugins.simulate.columns import in_brief
-
         return in_brief(self.table)
 
-    @cached_property
-    def replicates(self) -> "pl.DataFrame":
+    @property
+    def replicates(self) -> pl.DataFrame:
         """A row per cell, method and replicate. Replicates are numbered from one."""
-        import polars as pl
-
-        if not self.scores:
+        if self.replicate_table is None:
             raise InputError("Each replicate's results are kept only with per_replicate=True.")
-        frames = [self._replicates(*key) for key in self.scores]
-        return pl.concat(frames, how="diagonal_relaxed")
+        return self.replicate_table
 
     def data(self, replicate: int = 1, cell: int = 1) -> dict[str, np.ndarray]:
-        """One replicate's columns and constants, made again. Both are numbered from one."""
-        cells = self.study.cells
-        if replicate < 1 or not 1 <= cell <= len(cells):
-            raise InputError(f"Give a replicate of 1 or more, and a cell from 1 to {len(cells)}.")
-        sets = generate(cells[cell - 1], range(replicate - 1, replicate), self.study.engine).sets
-        return sets.columns | {name: values[0] for name, values in sets.constants.items()}
+        """Generate one replicate again.
 
-    def plots(self) -> dict[str, "Figure"]:
-        """The report's plots, by name."""
-        from mendelax.report.page import charts_in
+        Args:
+            replicate: Its number, from one.
+            cell: The number of its cell, from one.
 
-        return {chart.name: chart.draw() for chart in charts_in(self.report_blocks())}
+        Returns:
+            Its columns and constants, by name.
+        """
+        if self.plan is None:
+            raise InputError(
+                "A loaded or pickled result has no design to generate data with. The same call "
+                "of simulate with replicates=1 gives a result that can make any replicate."
+            )
+        if replicate < 1 or not 1 <= cell <= self.cells:
+            raise InputError(f"Give a replicate of 1 or more, and a cell from 1 to {self.cells}.")
+        return self.plan.data(cell - 1, replicate - 1)
 
-    def report_blocks(self) -> list[Any]:
-        """What its report is made of."""
-        from mendelax.plugins.simulate.calibration_page import calibration_section
-        from mendelax.plugins.simulate.page import study_blocks
-        from mendelax.report.page import warning_box
-        from mendelax.report.words import counted
+    def side_tables(self) -> dict[str, pl.DataFrame | None]:
+        return {"replicates": self.replicate_table}
 
-        study, first = self.study, self.study.cells[0]
-        size = f"{counted(len(study.cells), 'cell')} of {counted(study.replicates, 'replicate')}"
-        own = [calibration_section(self.table)] if study.name == "like" else None
-        return [
-            warning_box(self.notes.warnings),
-            summary_of(type(first)),
-            f"{size}, with seed {study.engine.seed}. Every method saw the same replicates.",
-            *self.notes.remarks,
-            *study_blocks(self.table, own or first.report_blocks(self.table)),
-        ]
+    def page(self) -> Page:
+        from mendelax.plugins.simulate.page import calibration_section, study_blocks
+
+        like = self.design == LIKE
+        subject = "data like yours" if like else self.design
+        own = [calibration_section(self.table)] if like else self._own_blocks()
+        size = f"{counted(self.cells, 'cell')} of {counted(self.replicates_per_cell, 'replicate')}"
+        about = f"{size}, with seed {self.seed}. Every method saw the same replicates."
+        blocks = [self.description, about, *study_blocks(self.table, own)]
+        return Page(f"Simulation study: {subject}", blocks)
+
+    def printed(self, terminal: bool) -> pl.DataFrame:
+        if self.replicate_table is not None and self.folder is None:
+            return self.replicate_table
+        return self.brief if terminal else self.table
+
+    @property
+    def incomplete(self) -> str | None:
+        failed = {each.concerns: None for each in self.finding_list if each.severity == "stop"}
+        return f"{', '.join(failed)} could not be run on some replicates." if failed else None
+
+    def files(self) -> dict[str, Content]:
+        return Result.files(self._with_design_blocks())
+
+    def __getstate__(self) -> dict[str, Any]:
+        return Result.__getstate__(self._with_design_blocks())
 
     def __repr__(self) -> str:
         from mendelax.io.terminal import readable
 
         return readable(self.brief)
 
-    def _add(self, position: int, name: str, scores: Scores) -> None:
-        cell, used = self.study.cells[position], ~scores.failed
-        counts = {"method": name, "replicates": len(used), "failed": int(scores.failed.sum())}
-        counts["flagged"] = int(scores.flagged.sum())
-        values = {key: each[used] for key, each in scores.values.items()}
-        metrics = cell.summarise(values) if used.any() else [{}]
-        self.rows.extend(settings_of(cell) | counts | row for row in metrics)
-        bad = scores.status[scores.failed | scores.flagged]
-        self.statuses.update((name, "nothing to score" if each == OK else each) for each in bad)
+    def _own_blocks(self) -> list[Block] | None:
+        if self.plan is None:
+            return self.design_blocks and [_as_block(each) for each in self.design_blocks]
+        blocks = self.plan.cells[0].report_blocks(self.table)
+        return None if blocks is None else list(blocks)
 
-    def _warn(self) -> None:
-        total = self.study.replicates * len(self.study.cells)
-        for name in dict.fromkeys(name for name, _ in self.statuses):
-            own = Counter({why: n for (each, why), n in self.statuses.items() if each == name})
-            self.notes.warn(
-                f"{name}: {own.total():,} of {total:,} simulated fits failed or were flagged; "
-                f"the commonest reason: {own.most_common(1)[0][0]}."
-            )
+    def _with_design_blocks(self) -> Self:
+        """The design's code may be gone when a result is opened again, so its charts are kept."""
+        blocks = self._own_blocks() if self.plan else None
+        return self if blocks is None else replace(self, design_blocks=[*map(_as_data, blocks)])
 
-    def _replicates(self, position: int, name: str) -> "pl.DataFrame":
-        import polars as pl
 
-        scores = self.scores[position, name]
-        columns = {"replicate": np.arange(1, len(scores.status) + 1), "status": scores.status}
-        for key, values in scores.values.items():
-            for index in np.ndindex(values.shape[1:]):
-                label = key if values[0].size == 1 else element_name(key, index)
-                columns[label] = values[:, *index]
-        labels = pl.DataFrame([settings_of(self.study.cells[position]) | {"method": name}])
-        return labels.join(frame_of(columns), how="cross", maintain_order="right")
+def _as_data(block: Block) -> object:
+    """A block as plain data. A chart is kept as SVG for the report, and as PNG for `plots`."""
+    from mendelax.report.style import to_svg
+
+    if block is None or isinstance(block, str):
+        return block
+    data = {"kind": type(block).__name__, **vars(block)}
+    if isinstance(block, Section):
+        return data | {"blocks": [_as_data(each) for each in block.blocks]}
+    if isinstance(block, Chart):
+        block.draw().savefig(png := io.BytesIO(), format="png", dpi=_DOTS_PER_INCH)
+        picture = np.frombuffer(png.getvalue(), np.uint8)
+        return data | {"draw": picture, "svg": to_svg(block.draw(), block.name)}
+    return data
+
+
+def _as_block(data: Any) -> Block:
+    if not isinstance(data, dict):
+        return data
+    own = {name: value for name, value in data.items() if name != "kind"}
+    if data["kind"] == "Section":
+        return Section(own["title"], [_as_block(each) for each in own["blocks"]])
+    if data["kind"] == "Chart":
+        return replace(Chart(**own), draw=partial(_picture, own["draw"]))
+    return _PLAIN_BLOCKS[data["kind"]](**own)
+
+
+def _picture(png: np.ndarray) -> "Figure":
+    from matplotlib.image import imread
+
+    from mendelax.report.style import Plot
+
+    figure = Plot(dpi=_DOTS_PER_INCH)
+    figure.figimage(imread(io.BytesIO(png.tobytes())), resize=True)
+    return figure

@@ -11,7 +11,7 @@ from polars.testing import assert_frame_equal
 from scipy.stats import false_discovery_control
 
 import mendelax as mx
-from mendelax.plugins.screen import q_values
+from mendelax.plugins.screen import merge
 from tests.io.studies import save
 from tests.plugins.screen.phenome import QUICK, as_long, assert_same_rows, by_mr, in_folder, traits
 
@@ -26,11 +26,11 @@ def test_q_values_are_benjamini_and_hochbergs_however_little_is_in_memory(seed, 
     p[random.random(count) < 0.2] = np.nan
     rows = pl.DataFrame({"pair": range(count), "p_value": p, "chunk": np.arange(count) // 40})
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(q_values, "MOST_IN_MEMORY", most)
-        found = q_values.q_values(lambda: rows.fill_nan(None).iter_slices(33), count + 5)
+        patch.setattr(merge, "MOST_IN_MEMORY", most)
+        found = merge.q_values(lambda: rows.fill_nan(None).iter_slices(33), count + 5)
     q = np.ones(count + 5)
-    for shelf in found:
-        q[shelf["pair"]] = shelf["q_value"]
+    for group in found:
+        q[group["pair"]] = group["q_value"]
     expected = false_discovery_control(np.append(np.nan_to_num(p, nan=1), [1] * 5))
     np.testing.assert_allclose(q, expected, rtol=1e-12)
 
@@ -125,7 +125,6 @@ def test_names_stay_distinct_and_stay_text(tmp_path):
         ({"cis_kb": 5}, "--genes"),
         ({"shard": "3/2"}, "i/N"),
         ({"overlap": 2}, "between -1 and 1"),
-        ({"p_threshold": 1e-300}, "No exposure has an instrument"),
         ({"exposure_columns": "beta=absent"}, "No exposure can be read"),
         ({"both_directions": True}, "exchanged"),
         ({"settings": {"horse.tau": 1}}, "no.* setting|has a setting"),
@@ -135,6 +134,15 @@ def test_bad_input_leaves_nothing_behind(tmp_path, options, words):
     with pytest.raises(mx.InputError, match=words):
         mx.screen(X, Y, out=tmp_path / "out", **QUICK, **options)
     assert not (tmp_path / "out").exists()
+
+
+def test_a_stop_keeps_the_chunks_and_does_not_block_the_mended_run(tmp_path):
+    with pytest.raises(mx.InputError, match="No exposure has an instrument"):
+        mx.screen(X, Y, out=tmp_path, p_threshold=1e-300, **QUICK)
+    chunks = list(tmp_path.rglob("*.zip"))
+    assert chunks and not (tmp_path / "results.tsv").exists()
+    assert mx.screen(X, Y, out=tmp_path, **QUICK).complete
+    assert all(chunk.exists() for chunk in chunks)
 
 
 def test_a_manifest_says_what_its_files_do_not(tmp_path):

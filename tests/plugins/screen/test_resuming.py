@@ -2,7 +2,6 @@
 
 import errno
 import hashlib
-import json
 import os
 import shutil
 import subprocess
@@ -176,7 +175,7 @@ def test_a_chunk_cut_short_is_made_again(jobs, tmp_path):
     assert job.run(tmp_path) == 0 and contents(tmp_path) == job.files
 
 
-def test_changed_inputs_options_and_layouts_are_refused(tmp_path):
+def test_changed_inputs_and_options_are_refused(tmp_path):
     x, y = traits(2, 2)
     folders, out = (in_folder(x, tmp_path / "x"), in_folder(y, tmp_path / "y")), tmp_path / "out"
     mx.screen(*folders, out=out, methods="ivw", shard="1/2")
@@ -184,13 +183,9 @@ def test_changed_inputs_options_and_layouts_are_refused(tmp_path):
     with pytest.raises(mx.InputError, match=r"unfinished run with different options \(clump_kb"):
         mx.screen(*folders, out=out, methods="ivw", clump_kb=5)
     in_folder({"y1": y["y0"]}, folders[1])
-    with pytest.raises(mx.InputError, match=r"different inputs \(outcome 2 y1.tsv"):
+    with pytest.raises(mx.InputError, match=r"different inputs \(outcome y1.tsv"):
         mx.screen(*folders, out=out, methods="ivw")
     in_folder(y, folders[1])
-    [record] = out.glob("unfinished/*/run.json")
-    record.write_text(json.dumps(json.loads(record.read_text()) | {"layout_version": 99}))
-    with pytest.raises(mx.InputError, match="layout"):
-        mx.screen(*folders, out=out, methods="ivw")
     assert stored(out) == chunks
     assert mx.screen(*folders, out=out, methods="egger", overwrite=True).complete
     assert not (out / "unfinished").exists()

@@ -81,7 +81,7 @@ def test_metrics_and_their_errors_match_normal_theory():
 
 def test_failed_fits_are_counted_and_flagged_ones_stay_in():
     result = study(500, theta=1, lost=0.85)
-    sets = replicates.generate(result.study.cells[0], range(500), Engine()).sets
+    sets = replicates.generate(result.plan.cells[0], range(500), Engine()).sets
     means = [sets.columns["y"][sets.rows(lane)].mean() for lane in np.flatnonzero(sets.sizes > 1)]
     [row] = result.table.to_dicts()
     assert (row["failed"], row["flagged"]) == ((sets.sizes < 2).sum(), (sets.sizes == 2).sum())
@@ -115,10 +115,10 @@ def test_a_replicate_depends_on_neither_count_nor_chunks_nor_other_cells(monkeyp
     assert_frame_equal(run(100).replicates, many.replicates.head(100), rel_tol=1e-12)
     among = run(100, {"theta": "0,0.1"}).replicates.filter(**ONE_CELL)
     assert_frame_equal(among, many.replicates.head(100), rel_tol=1e-12)
-    whole = replicates.generate(many.study.cells[0], range(1000), Engine()).sets
+    whole = replicates.generate(many.plan.cells[0], range(1000), Engine()).sets
     monkeypatch.setattr(replicates, "_MOST_PER_CHUNK", 37)
     chunked = run(100)
-    assert [len(chunk.replicates) for chunk in chunked.study.chunks()] == [37, 37, 26]
+    assert [len(chunk.replicates) for chunk in chunked.plan.chunks()] == [37, 37, 26]
     assert_frame_equal(chunked.replicates, many.replicates.head(100), rel_tol=1e-12)
     for number in (1, 38, 100, 999):
         for name, values in chunked.data(number).items():

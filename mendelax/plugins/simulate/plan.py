@@ -3,11 +3,13 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
+import polars as pl
 
-from mendelax.errors import InputError
+from mendelax.errors import InputError, as_stop
+from mendelax.findings import Finding
 from mendelax.kernel.data import DataSets
 from mendelax.kernel.design import Design
 from mendelax.kernel.engine import Engine
@@ -25,12 +27,12 @@ from mendelax.runtime.run import Run
 from mendelax.runtime.store import Tables
 from mendelax.runtime.work import Task, Work
 
-if TYPE_CHECKING:
-    import polars as pl
-
-MOST_REPLICATES = 10_000_000
 STAGE = "replicates"
 _VALUE = "value "
+_STOPS = dict.fromkeys(("method", "code", "message"), pl.String)
+
+NamedMethod = str | Method | type[Method]
+Methods = NamedMethod | Sequence[NamedMethod] | Mapping[str, Method] | None
 
 
 class Chunk(NamedTuple):
@@ -41,40 +43,76 @@ class Chunk(NamedTuple):
     replicates: range
 
 
+class ChunkScores(NamedTuple):
+    """What the methods made of a chunk.
+
+    Attributes:
+        cell: Its position.
+        scores: By method.
+        stops: For each method that raised an error, which `concerns` names, what that was.
+    """
+
+    cell: int
+    scores: dict[str, Scores]
+    stops: list[Finding]
+
+
 @dataclass(frozen=True)
-class Study:
+class SimulationPlan:
     """Everything that decides a study's results.
 
     Attributes:
+        name: The design's.
+        cells: The design with each combination of its settings.
         methods: For each cell, the configured methods by name.
+        replicates: For each cell.
+        engine: Generates and fits them.
+        sampler: For the Bayesian methods.
         settings: Those of the methods and samplers.
     """
 
     name: str
     cells: Sequence[Design]
-    methods: Sequence[Mapping[str, Any]]
+    methods: Sequence[Mapping[str, Method]]
     replicates: int
     engine: Engine
     sampler: str | Sampler
-    settings: Mapping[str, Any]
+    settings: Mapping[str, object]
 
     @classmethod
-    def plan(
-        cls, name: str, design: Any, methods: Any, replicates: int | None, run: Run
-    ) -> "Study":
-        engine, settings = run.engine, run.settings
+    def of(
+        cls,
+        name: str,
+        design: Design | type[Design],
+        methods: Methods,
+        replicates: int | None,
+        run: Run,
+        grid: Mapping[str, object] | None = None,
+    ) -> Self:
+        """Expand a design into its cells, and choose the methods for each.
+
+        Args:
+            name: What to call the design.
+            design: A class gives all the cells of its grid, and an instance one.
+            methods: By default, the design's usual ones.
+            replicates: Per cell. By default, the design's own number.
+            run: Its settings narrow the cells, and configure the methods.
+            grid: Values for those of the design's settings that the run does not give.
+        """
+        engine, settings = run.engine, {**(grid or {}), **run.settings}
         replicates = design.replicates if replicates is None else replicates
-        if not isinstance(replicates, int | np.integer) or not 1 <= replicates <= MOST_REPLICATES:
-            raise InputError(
-                f"replicates is {replicates!r}; give a whole number from 1 to {MOST_REPLICATES:,}."
-            )
         cells = cells_of(name, design, settings)
         example = generate(cells[0], range(1), engine).sets
         chosen = [_choose(name, cell, run.registry, methods, example) for cell in cells]
         # A bare key that the design takes is its alone, whatever methods have one like it.
         rest = {key: value for key, value in settings.items() if key not in option_names(design)}
-        chosen = [{key: configure(key, each, rest) for key, each in one.items()} for one in chosen]
-        return cls(name, cells, chosen, int(replicates), engine, run.sampler, rest)
+        ready = [{key: configure(key, each, rest) for key, each in one.items()} for one in chosen]
+        return cls(name, cells, ready, int(replicates), engine, run.sampler, rest)
+
+    def data(self, cell: int, replicate: int) -> dict[str, np.ndarray]:
+        """One replicate's columns and constants, by name. Both are counted from zero."""
+        sets = generate(self.cells[cell], range(replicate, replicate + 1), self.engine).sets
+        return sets.columns | {name: values[0] for name, values in sets.constants.items()}
 
     def chunks(self) -> Iterator[Chunk]:
         """In order, cell by cell. Their bounds depend on neither the machine nor the methods."""
@@ -85,60 +123,71 @@ class Study:
         )
         return (Chunk(number, *each) for number, each in enumerate(bounds))
 
-    def run(self, chunk: Chunk) -> dict[str, Scores]:
-        """Generate the chunk's replicates once, and assess every method on them."""
-        cell = self.cells[chunk.cell]
-        batch = generate(cell, chunk.replicates, self.engine)
-        return {
-            name: cell.assess(name, method, batch, _Fit(self, name))
-            for name, method in self.methods[chunk.cell].items()
-        }
-
     def tasks(self) -> Iterator[Task]:
         """One for each chunk. Each carries only its own cell."""
         for chunk in self.chunks():
             own = slice(chunk.cell, chunk.cell + 1)
-            study = replace(self, cells=self.cells[own], methods=self.methods[own])
-            yield partial(_as_tables, study, chunk._replace(cell=0))
+            plan = replace(self, cells=self.cells[own], methods=self.methods[own])
+            yield partial(_assessed, plan, chunk)
 
-    def results(self, work: Work | None = None) -> Iterator[tuple[Chunk, dict[str, Scores]]]:
-        """All the chunks in order, with progress."""
-        done = (work or Work()).results(STAGE, self.tasks())
+    def results(self, work: Work) -> Iterator[ChunkScores]:
+        """Every chunk's scores in order, with progress."""
+        done = work.results(STAGE, self.tasks())
         total = self.replicates * len(self.cells)
         with progress(self.name, total, "replicate") as bar:
             for chunk, tables in zip(self.chunks(), done, strict=True):
-                names = self.methods[chunk.cell]
-                yield chunk, dict(zip(names, map(_as_scores, tables.values()), strict=True))
+                names = enumerate(self.methods[chunk.cell], start=1)
+                yield ChunkScores(
+                    chunk.cell,
+                    {name: _as_scores(tables[f"method {k}"]) for k, name in names},
+                    [
+                        Finding(code, "stop", text, name)
+                        for name, code, text in tables["stops"].rows()
+                    ],
+                )
                 bar.update(len(chunk.replicates))
 
 
-def _as_tables(study: Study, chunk: Chunk) -> Tables:
-    import polars as pl
+def _assessed(plan: SimulationPlan, chunk: Chunk) -> Tables:
+    """Generate the replicates of a plan's only cell once, and assess every method on them."""
+    [cell], [methods], count = plan.cells, plan.methods, len(chunk.replicates)
+    batch, tables, stops = generate(cell, chunk.replicates, plan.engine), {}, []
+    for number, (name, method) in enumerate(methods.items(), start=1):
+        try:
+            scores = cell.assess(name, method, batch, _MethodFitter(plan, name))
+        except Exception as error:
+            stop = as_stop(error, name)
+            stops.append((name, stop.code, str(stop)))
+            # Nothing works, and nothing has been done that could be lost.
+            if not chunk.number and len(stops) == len(methods):
+                raise
+            scores = Scores({}, np.full(count, f"not run: {stop}", object), np.ones(count, bool))
+        values = {_VALUE + key: np.asarray(each) for key, each in scores.values.items()}
+        tables[f"method {number}"] = pl.DataFrame(
+            {"status": scores.status.tolist(), "failed": scores.failed, **values}
+        )
+    return tables | {"stops": pl.DataFrame(stops, _STOPS, orient="row")}
 
-    def table(scores: Scores) -> pl.DataFrame:
-        values = {_VALUE + name: np.asarray(each) for name, each in scores.values.items()}
-        return pl.DataFrame({"status": scores.status.tolist(), "failed": scores.failed, **values})
 
-    return {f"method {k}": table(each) for k, each in enumerate(study.run(chunk).values(), 1)}
-
-
-def _as_scores(table: "pl.DataFrame") -> Scores:
+def _as_scores(table: pl.DataFrame) -> Scores:
     values = {each.name.removeprefix(_VALUE): each.to_numpy() for each in table[:, 2:]}
     return Scores(values, table["status"].to_numpy(), table["failed"].to_numpy())
 
 
 @dataclass(frozen=True)
-class _Fit:
-    study: Study
+class _MethodFitter:
+    """The `FitMethod` that a design's `assess` is given."""
+
+    plan: SimulationPlan
     name: str
 
     @property
     def engine(self) -> Engine:
-        return self.study.engine
+        return self.plan.engine
 
     @property
-    def settings(self) -> Mapping[str, Any]:
-        return self.study.settings
+    def settings(self) -> Mapping[str, object]:
+        return self.plan.settings
 
     def __call__(
         self,
@@ -149,16 +198,14 @@ class _Fit:
         detail: bool = False,
         per_row: bool = False,
     ) -> Results:
-        study = self.study
-        plan = Fitter.plan(
-            self.name, method, sets, study.engine, study.sampler, study.settings, only
-        )
-        return plan.run(sets, detail=detail, per_row=per_row)
+        sampler = self.plan.sampler
+        fitter = Fitter.plan(self.name, method, sets, self.engine, sampler, self.settings, only)
+        return fitter.run(sets, detail=detail, per_row=per_row)
 
 
 def _choose(
-    name: str, cell: Design, registry: Registry, methods: Any, example: DataSets
-) -> dict[str, Any]:
+    name: str, cell: Design, registry: Registry, methods: Methods, example: DataSets
+) -> dict[str, Method | type[Method]]:
     registered = {key: entry.item for key, entry in registry.methods.items()}
     if isinstance(methods, Mapping):
         registered, methods = registered | dict(methods), list(methods)

@@ -1,0 +1,2 @@
+from .command import screen as screen
+from .result import ScreenResult as ScreenResult

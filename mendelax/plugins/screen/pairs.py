@@ -1,0 +1,307 @@
+"""All of a screen's exposures with their instruments, and their alignment with one outcome."""
+
+import functools
+import threading
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from mendelax.errors import InputError, as_stop
+from mendelax.findings import Finding, Findings
+from mendelax.io.fates import ALIVE
+from mendelax.io.gwas.scans import Lookup
+from mendelax.io.gwas.study import BINARY
+from mendelax.io.matching import Origin
+from mendelax.io.selection.account import TURN, commonest_fates, turned_effects
+from mendelax.io.selection.candidates import INSTRUMENT_ORDER
+from mendelax.io.selection.correlation import may_be_correlated, with_ld
+from mendelax.io.selection.outcome import (
+    FROM_OUTCOME,
+    to_find,
+    warn_of_frequency_gaps,
+    with_outcome_fates,
+    with_proxies,
+)
+from mendelax.io.selection.studies import Found, Job
+from mendelax.plugins.screen.sources import distinct_names
+from mendelax.plugins.screen.traits import (
+    FINDING_COLUMNS,
+    ColumnTypes,
+    Trait,
+    coded,
+    doubt_text,
+    finding_row,
+    note_text,
+    traits_in,
+)
+from mendelax.runtime.store import Store
+
+EXPOSURE_STAGE = "exposures"
+EFFECTS = {"bx": "betaX", "sx": "betaXse", "nx": "nx", "by": "betaY", "sy": "betaYse", "ny": "ny"}
+EFFECTS |= {"eaf": "eaf"}
+
+_PAIR_COLUMNS: ColumnTypes = {
+    "source": pl.Int32,
+    **dict.fromkeys((*EFFECTS, "ld"), pl.List(pl.Float64)),
+    **dict.fromkeys(("fault", "note", "doubts"), pl.String),
+}
+_PAIR_FINDINGS: ColumnTypes = {"source": pl.Int32, **FINDING_COLUMNS}
+_MOST_REMEMBERED = 4096
+_loading = threading.Lock()
+
+
+class OutcomePairs(NamedTuple):
+    """One outcome with every exposure.
+
+    Attributes:
+        pairs: A row per exposure, whose number is `source`. Each of the `EFFECTS` is a list over
+            the instruments, and `ld` is their matrix row by row. `fault` says in a few words why
+            a pair cannot be fitted, `note` has the pair's own findings, and `doubts` is for its
+            status: those of the exposure, of the outcome and of the pair.
+        findings: The pairs' own findings, a row each.
+    """
+
+    pairs: pl.DataFrame
+    findings: pl.DataFrame
+
+
+class _Linkage(NamedTuple):
+    """The keys of a pair's instruments that are kept, their LD if it is used, and any findings."""
+
+    keys: list[int]
+    matrix: list[float] | None
+    findings: list[Finding]
+
+
+@dataclass(frozen=True, eq=False)
+class Exposures:
+    """Every exposure of a screen. The column `source` of a frame is a position in `traits`.
+
+    Attributes:
+        traits: With distinct names.
+        wanted: The instruments, and after them the other candidates that `to_look_up` adds.
+        proxies: For all instruments, as it is not yet known which an outcome lacks.
+    """
+
+    traits: Sequence[Trait]
+    wanted: pl.DataFrame
+    proxies: pl.DataFrame
+    _linkages: dict[bytes, _Linkage] = field(default_factory=dict)
+
+    @cached_property
+    def rows(self) -> pl.DataFrame:
+        """The instruments, in the order that `mr` gives each exposure's."""
+        return self.wanted.filter(ALIVE)
+
+    @cached_property
+    def origins(self) -> list[Origin]:
+        return [trait.origin for trait in self.traits]
+
+    @cached_property
+    def lookup(self) -> Lookup:
+        """Finds the rows of an outcome that any exposure may need."""
+        return Lookup(to_find(self.wanted, self.proxies))
+
+    @cached_property
+    def _labels(self) -> pl.DataFrame:
+        columns = {"exposure": pl.String, "binary_exposure": pl.Boolean}
+        columns |= {"exposure_fault": pl.String, "exposure_doubts": pl.String}
+        rows = [(t.name, t.scale == BINARY, t.fault, doubt_text(t.findings)) for t in self.traits]
+        labels = pl.DataFrame(rows, columns, orient="row")
+        return labels.with_columns(source=pl.int_range(pl.len(), dtype=pl.Int32))
+
+    def paired_with(
+        self, outcome: Trait, rows: pl.DataFrame | None, job: Job
+    ) -> tuple[Trait, OutcomePairs]:
+        """Align one outcome with every exposure's instruments.
+
+        Args:
+            outcome: As it was read.
+            rows: Those of it that `lookup` picks; None if it could not be read.
+            job: The options and the panel.
+
+        Returns:
+            The outcome, with a fault if its rows could not be aligned at all, and its pairs.
+        """
+        own, findings = pl.DataFrame(schema=_PAIR_COLUMNS), dict[int, list[Finding]]()
+        if rows is not None:
+            job = replace(job, remarks={}, refusals={})
+            try:
+                aligned = self._aligned(Found(rows, outcome.origin, outcome.name), job)
+                own, findings = self._effects(aligned, job)
+            except Exception as error:
+                stop = as_stop(error, f"Aligning {outcome.name}")
+                outcome = outcome.stopped("could not be aligned", stop)
+        doubts = "exposure_doubts", pl.lit(doubt_text(outcome.findings), pl.String), "doubts"
+        pairs = self._labels.join(own, on="source", how="left", maintain_order="left").with_columns(
+            outcome=pl.lit(outcome.name),
+            binary_outcome=outcome.scale == BINARY,
+            fault=pl.coalesce(
+                "the exposure " + pl.col("exposure_fault"),
+                "the outcome " + pl.lit(outcome.fault, pl.String),
+                "fault",
+            ),
+            doubts=pl.concat_str(doubts, separator="; ", ignore_nulls=True).replace("", None),
+        )
+        listed = [(k, *finding_row(each)) for k, own in findings.items() for each in own]
+        return outcome, OutcomePairs(
+            pairs.drop("exposure_fault", "exposure_doubts"),
+            pl.DataFrame(listed, _PAIR_FINDINGS, orient="row"),
+        )
+
+    def _aligned(self, found: Found, job: Job) -> pl.DataFrame:
+        aligned = found.aligned(self.wanted, self.origins, job.options.harmonise_action, job)
+        own = aligned.head(len(self.rows)).select(**FROM_OUTCOME, how=pl.lit(None, pl.String))
+        rows = with_outcome_fates(self.rows.hstack(own))
+        rows = with_proxies(rows, self.proxies, found, job.panel, job) if job.panel else rows
+        warn_of_frequency_gaps(rows, found.trait, job)
+        return rows
+
+    def _effects(
+        self, rows: pl.DataFrame, job: Job
+    ) -> tuple[pl.DataFrame, dict[int, list[Finding]]]:
+        """The pairs of the exposures that have instruments, and the findings of each."""
+        assert job.remarks is not None and job.refusals is not None
+        findings = {source: coded(own) for source, own in job.remarks.items()}
+        alive = rows.filter(ALIVE, ~pl.col("source").is_in(list(job.refusals)))
+        stops = {
+            k: InputError(text, "pair-refused").as_finding() for k, text in job.refusals.items()
+        }
+        linkages = self._linked(alive, job) if job.panel and may_be_correlated(job.options) else {}
+        if linkages:
+            kept = [key for linkage in linkages.values() for key in linkage.keys]
+            alive = alive.filter(pl.col("key").is_in(kept))
+        turned = turned_effects([""])
+        each = alive.select("source", **{ours: turned[theirs] for ours, theirs in EFFECTS.items()})
+        pairs = each.group_by("source", maintain_order=True).agg(pl.all())
+        lost = rows.filter(~pl.col("source").is_in([*pairs["source"], *stops, *linkages]))
+        for source, reasons in commonest_fates(lost, "source").items():
+            stops[source] = InputError(reasons, "no-usable-instrument").as_finding()
+        more = [(k, each) for k, linkage in linkages.items() for each in linkage.findings]
+        for source, finding in sorted([*more, *stops.items()], key=lambda each: each[0]):
+            findings.setdefault(source, []).append(finding)
+        findings = dict(sorted(findings.items()))
+        return _described(pairs, findings, linkages), findings
+
+    def _linked(self, alive: pl.DataFrame, job: Job) -> dict[int, _Linkage]:
+        """Most outcomes leave an exposure the same instruments, so their LD is remembered."""
+        found = {}
+        for (source,), own in alive.partition_by("source", as_dict=True).items():
+            keys = own["key"].to_numpy().tobytes()
+            if (linkage := self._linkages.get(keys)) is None:
+                if len(self._linkages) >= _MOST_REMEMBERED:
+                    self._linkages.clear()
+                linkage = self._linkages[keys] = _linkage(own, job)
+            found[source] = linkage
+        return found
+
+
+def _linkage(rows: pl.DataFrame, job: Job) -> _Linkage:
+    """The matrix is for the alleles that raise the exposure."""
+    findings = Findings(quiet=True)
+    try:
+        rows, ld = with_ld(rows, "ld", replace(job, notes=findings))
+        if (rows := rows.filter(ALIVE)).is_empty():
+            raise InputError("The LD of its instruments cannot be signed.", "unsigned-ld")
+    except InputError as error:
+        return _Linkage([], None, [error.as_finding()])
+    turn = rows.select(TURN).to_series().to_numpy()
+    matrix = None if ld is None else (ld * np.outer(turn, turn)).ravel().tolist()
+    return _Linkage(rows["key"].to_list(), matrix, [each for each in findings if not each.routine])
+
+
+def _described(
+    pairs: pl.DataFrame,
+    findings: Mapping[int, Sequence[Finding]],
+    linkages: Mapping[int, _Linkage],
+) -> pl.DataFrame:
+    """Give the effects the other `_PAIR_COLUMNS`, and add a row for each pair that has a stop."""
+    stops = {k: each.code for k, own in findings.items() for each in own if each.severity == "stop"}
+    if stops:
+        faults = [
+            "no instrument is usable in the outcome"
+            if code == "no-usable-instrument"
+            else f"the pair was refused ({code})"
+            for code in stops.values()
+        ]
+        empty = pl.DataFrame({"source": pl.Series(list(stops), dtype=pl.Int32), "fault": faults})
+        pairs = pl.concat([pairs, empty], how="diagonal")
+    columns: dict[str, Mapping[int, object]] = {
+        "note": {source: note_text(own) for source, own in findings.items()},
+        "doubts": {source: doubt_text(own) for source, own in findings.items()},
+        "ld": {source: linkage.matrix for source, linkage in linkages.items()},
+    }
+    pairs = pairs.with_columns(
+        pl.Series(name, map(values.get, pairs["source"]), _PAIR_COLUMNS[name])
+        for name, values in columns.items()
+        if values
+    )
+    return pl.concat([pl.DataFrame(schema=_PAIR_COLUMNS), pairs], how="diagonal")
+
+
+@dataclass(frozen=True)
+class StoredExposures:
+    """Where a task finds the `Exposures`, so that they need not travel with each one.
+
+    Attributes:
+        store: The run's.
+        chunks: How many hold them.
+        paths: Of their sources, which tell apart traits of one name.
+    """
+
+    store: Store
+    chunks: int
+    paths: tuple[Path | None, ...]
+
+    def load(self) -> Exposures:
+        """Each process reads them once.
+
+        Raises:
+            InputError: No exposure has an instrument.
+        """
+        with _loading:
+            return _load(self)
+
+    @staticmethod
+    def forget() -> None:
+        """Free the memory that `load` took."""
+        _load.cache_clear()
+
+
+@functools.lru_cache(maxsize=1)
+def _load(stored: StoredExposures) -> Exposures:
+    traits, rows, proxies = list[Trait](), [], []
+    for number in range(stored.chunks):
+        tables, first = stored.store.get(EXPOSURE_STAGE, number), len(traits)
+        traits += traits_in(tables["traits"])
+        if len(tables["rows"]):
+            rows.append(tables["rows"].with_columns(pl.col("source") + first))
+        if len(tables["proxies"]):
+            proxies.append(tables["proxies"].with_columns(pl.col("analysis") + first))
+    if not rows:
+        stop = traits[0].findings[-1]
+        raise InputError(f"No exposure has an instrument. {stop.message}", stop.code)
+    names = distinct_names([t.name for t in traits], [stored.paths[t.file] for t in traits])
+    traits = [replace(trait, name=name) for trait, name in zip(traits, names, strict=True)]
+    return _joined(traits, rows, proxies)
+
+
+def _joined(
+    traits: Sequence[Trait], rows: Sequence[pl.DataFrame], proxies: Sequence[pl.DataFrame]
+) -> Exposures:
+    """With keys that are distinct across exposures."""
+    wanted = pl.concat(rows).sort(~ALIVE, "source", *INSTRUMENT_ORDER).rechunk()
+    wanted = (
+        wanted.rename({"key": "instrument"}).with_row_index("key").with_columns(analysis="source")
+    )
+    stand_ins = pl.DataFrame()
+    if proxies:
+        on = ["analysis", "instrument"]
+        stand_ins = pl.concat(proxies).join(wanted["key", *on], on=on, maintain_order="left")
+        stand_ins = stand_ins.drop("instrument").rename({"key": "instrument"})
+    return Exposures(traits, wanted.drop("instrument"), stand_ins)

@@ -1,0 +1,158 @@
+"""A finished screen's result: its side tables, and its findings in a number that stays small."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+
+import polars as pl
+
+from mendelax.findings import Finding, Findings, Severity
+from mendelax.io.files import printable
+from mendelax.io.tsv import from_tsv, write_tsv
+from mendelax.kernel.files import write_whole
+from mendelax.kernel.threads import ahead
+from mendelax.plugins.screen.merge import Merge
+from mendelax.plugins.screen.pairs import Exposures
+from mendelax.plugins.screen.result import PROBLEMS, ScreenResult, part_name
+from mendelax.plugins.screen.sources import Source
+from mendelax.plugins.screen.traits import Trait, note_text
+from mendelax.report.words import counted
+
+_PROBLEM_COLUMNS = dict.fromkeys(("exposure", "outcome", "file", "problem", "code"), pl.String)
+_TRAIT_COLUMNS = {
+    **dict.fromkeys(("side", "trait", "file", "format", "effect_allele"), pl.String),
+    **dict.fromkeys(("scale", "build"), pl.String),
+    "rows_read": pl.Int64,
+    "instruments": pl.UInt32,
+    "note": pl.String,
+}
+_MOST_TOLD = 5
+_PROBLEMS_IN_REPORT = 100
+
+
+@dataclass(eq=False)
+class _Tally:
+    """The findings of one code and severity, on exposures, on outcomes or on pairs.
+
+    Attributes:
+        counts: For each of the first few messages, how many have it.
+        first: For each of those, the first that has it.
+        others: How many have some other message.
+    """
+
+    counts: Counter[str] = field(default_factory=Counter)
+    first: dict[str, str] = field(default_factory=dict)
+    others: int = 0
+
+    def add(self, message: str, name: str) -> None:
+        if message in self.counts or len(self.counts) < _MOST_TOLD:
+            self.counts[message] += 1
+            self.first.setdefault(message, name)
+        else:
+            self.others += 1
+
+    def findings(self, kind: str, code: str, severity: Severity) -> Iterator[Finding]:
+        for message, count in self.counts.items():
+            name = self.first[message]
+            concerns = name if count == 1 else f"{counted(count, kind)}, such as {name}"
+            yield Finding(code, severity, message, concerns)
+        if self.others:
+            listed = "the column note" if kind == "pair" else "traits.tsv"
+            listed = PROBLEMS if severity == "stop" else listed
+            more = counted(self.others, f"more {kind}")
+            yield Finding(
+                code, severity, f"The same ({code}) holds for {more}; see {listed}.", more
+            )
+
+
+@dataclass(frozen=True, eq=False)
+class Summary:
+    """Makes the result of a screen whose chunks are all stored.
+
+    Attributes:
+        merge: With the follow-up added.
+        exposures: With their instruments.
+        sources: Those of the exposures, and those of the outcomes.
+    """
+
+    merge: Merge
+    exposures: Exposures
+    sources: tuple[Sequence[Source], Sequence[Source]]
+
+    def result(self, methods: tuple[str, ...], fdr: float, passed_over: str) -> ScreenResult:
+        """Write the large tables beside the chunks, and give a view of them there.
+
+        Args:
+            methods: Their names.
+            fdr: The q-value that makes a pair a hit.
+            passed_over: Why a method was not run on a pair that has instruments.
+        """
+        folder = self.merge.store.path
+
+        def write_part(numbered: tuple[int, pl.DataFrame]) -> int:
+            number, rows = numbered
+            write_whole(folder / part_name(number), rows.write_parquet)
+            return len(rows)
+
+        part_rows = tuple(ahead(write_part, enumerate(self.merge.tables(methods, passed_over)), 1))
+        write_whole(folder / PROBLEMS, partial(write_tsv, self._problems()))
+        first = from_tsv(folder / PROBLEMS, _PROBLEMS_IN_REPORT)
+        tables = self._trait_table(), self._instruments()
+        return ScreenResult(methods, fdr, *tables, part_rows, first, folder=folder)
+
+    def tell(self, findings: Findings) -> None:
+        """Add a few findings of each code. Each doubt is already in the status of its own pairs."""
+        tallies: dict[tuple[str, str, Severity], _Tally] = defaultdict(_Tally)
+        for side, trait, _ in self._traits():
+            for each in trait.findings:
+                tallies[side, each.code, each.severity].add(each.message, trait.name)
+        for rows in self.merge.pair_findings():
+            names = pl.concat_str("exposure", "outcome", separator=" on ")
+            for name, code, severity, message in rows.select(
+                names, "code", "severity", "message"
+            ).iter_rows():
+                tallies["pair", code, severity].add(message, name)
+        for key, tally in tallies.items():
+            findings.add_flagged(*tally.findings(*key))
+        findings.add_flagged(*self.merge.flags())
+
+    def _traits(self) -> Iterator[tuple[str, Trait, str | None]]:
+        """Each one with its side and the path of its file."""
+        outcomes = (each for k in range(self.merge.chunks) for each in self.merge.outcomes(k))
+        sides: tuple[Iterable[Trait], ...] = (self.exposures.traits, outcomes)
+        for traits, sources in zip(sides, self.sources, strict=True):
+            for trait in traits:
+                source = sources[trait.file]
+                yield source.hints.side, trait, printable(source.path) if source.path else None
+
+    def _trait_table(self) -> pl.DataFrame:
+        instruments = Counter(self.exposures.rows["source"])
+        rows = [
+            (side, t.name, file, t.format, t.effect_allele, t.scale, t.build, t.rows_read)  # noqa: RUF005
+            + (instruments[number] if side == "exposure" else None, note_text(t.findings))
+            for number, (side, t, file) in enumerate(self._traits())
+        ]
+        return pl.DataFrame(rows, _TRAIT_COLUMNS, orient="row")
+
+    def _instruments(self) -> pl.DataFrame:
+        rows, names = self.exposures.rows, [trait.name for trait in self.exposures.traits]
+        return rows.select(
+            pl.Series("exposure", names)[rows["source"]],
+            *("variant", "chromosome", "position", "effect_allele", "other_allele", "eaf"),
+            **{name: f"{name}_0" for name in ("beta", "se", "n")},
+            neg_log10_p="log_p",
+        )
+
+    def _problems(self) -> Iterator[pl.DataFrame]:
+        """A trait that failed is listed once, not once for each of its pairs."""
+        of_traits = [
+            {side: trait.name, "file": file, "problem": each.message, "code": each.code}
+            for side, trait, file in self._traits()
+            for each in trait.findings
+            if each.severity == "stop"
+        ]
+        yield pl.DataFrame(of_traits, _PROBLEM_COLUMNS)
+        for rows in self.merge.pair_findings():
+            stops = rows.filter(severity="stop").rename({"message": "problem"})
+            yield stops.with_columns(file=pl.lit(None, pl.String)).select(*_PROBLEM_COLUMNS)
