@@ -74,14 +74,15 @@ def _on_the_device(traits):
     import jax
 
     from mendelax.kernel.data import Data
-    from mendelax.plugins.scan.stephens.method import ScanTask, Stephens
+    from mendelax.plugins.scan.stephens import Stephens
 
-    task = ScanTask.of(Stephens(), genomes.correlation(traits))
-    shape = max(2**27 // task.footprint(task.lane_size), 1), task.lane_size
+    method, length = Stephens().with_prior(traits, None), Stephens().run_length(traits)
+    shape = max(2**27 // method.footprint(length), 1), length
+    constants = {"correlation": np.tile(genomes.correlation(traits), (shape[0], 1, 1))}
     with jax.enable_x64(True):
         z = genomes.z_scores(np.prod(shape), traits).reshape(*shape, traits)
         columns = {"z": z, "n": np.full(shape, 1e5), "variance": np.full(shape, 0.3)}
-        data = jax.device_put(Data(columns, np.ones(shape, bool)))
-        program = jax.jit(jax.vmap(lambda lane: task(lane, None)))
+        data = jax.device_put(Data(columns, np.ones(shape, bool), constants))
+        program = jax.jit(jax.vmap(lambda lane: method.estimate(lane, None).per_row))
         jax.block_until_ready(program(data))
         return timed(lambda: jax.block_until_ready(program(data)), 5)[0], int(np.prod(shape))

@@ -41,6 +41,7 @@ _AUTOSOME = re.compile(r"(?i)(chr)?(0?[1-9]|1\d|2[0-2])|PAR[12]|XY")
 _X = re.compile(r"(?i)(chr)?(X|23)")
 # How cyvcf2 marks an allele that is not called, and one that a haploid person does not have.
 _UNCALLED, _NO_SECOND_ALLELE = -1, -2
+_OF_CALL = np.array([0, 1, 2, np.nan], np.float32)
 
 Dosages = Float32[np.ndarray, "variant person"]
 Counts = Int8[np.ndarray, "variant person"]
@@ -283,7 +284,7 @@ class Vcf(PanelGenotypes):
         haploid, already_doubled = np.ones(len(self.people), bool), False
         for labels, record in self._records():
             if "DS" not in record.FORMAT:
-                yield (*labels, False), np.float32([0, 1, 2, np.nan]).take(record.gt_types)
+                yield (*labels, False), _OF_CALL.take(record.gt_types)
                 continue
             dosages = record.format("DS")[:, 0].astype(np.float32)
             # htslib marks a missing value with a signalling NaN, which arithmetic complains of.

@@ -94,6 +94,31 @@ class FileOptions(Options):
         return said_of_file(own, side, number, files)
 
 
+class TraitFileOptions(Options):
+    """What to assume of GWAS files, one for each trait, that are neither exposures nor outcomes."""
+
+    heading = "reading GWAS files (give a --gwas-… option once for all, or once for each)"
+
+    gwas_format: str | Sequence[str | None] | None = option(
+        "a format from `mendelax plugins`, if it is not recognised", default=None, metavar="NAME"
+    )
+    gwas_columns: Columns | Sequence[Columns | None] | None = option(
+        "the column of each role, such as effect_allele=A1,eaf=Freq",
+        default=None,
+        metavar="ROLE=COLUMN,...",
+    )
+    gwas_trait: str | Sequence[str | None] | None = option(
+        "the trait to read from the file, or the name to give it", default=None, metavar="NAME"
+    )
+    gwas_n: float | Sequence[float | None] | None = option(
+        "the sample size", default=None, metavar="N", between=(1, math.inf)
+    )
+
+    def for_file(self, side: str, number: int, files: int) -> dict[str, Any]:
+        """What was said about one of the `files`, without the `side_` in the names."""
+        return said_of_file(vars(self), side, number, files)
+
+
 class FilterOptions(Options):
     """Which variants are too poor to use."""
 

@@ -13,7 +13,7 @@ from mendelax.genetics.formats import Format
 from mendelax.io import identity
 from mendelax.io.cells import folded
 from mendelax.io.fates import ALIVE, FILTERED, undecided, with_fate
-from mendelax.io.gwas.options import GwasOptions, flag
+from mendelax.io.gwas.options import GwasOptions, TraitFileOptions, flag
 from mendelax.io.gwas.reading import Hints
 from mendelax.io.gwas.scans import Region, Scan, rows_like
 from mendelax.io.gwas.study import Study, check_usable_for_mr, open_study
@@ -103,6 +103,15 @@ def open_studies(
     return with_distinct_traits(studies)
 
 
+def open_trait_files(
+    sources: Sequence[Any], options: TraitFileOptions, formats: Mapping[str, Format]
+) -> list[Study]:
+    """A study for each file, with distinct names. Their z-scores will do."""
+    hints = [hints_for(options, "gwas", k, len(sources)) for k in range(len(sources))]
+    pairs = zip(sources, hints, strict=True)
+    return with_distinct_traits([open_study(source, formats, own) for source, own in pairs])
+
+
 def with_distinct_traits(studies: list[Study]) -> list[Study]:
     def by_file_name(number: int, trait: str) -> str:
         path = studies[number].table.path
@@ -124,9 +133,9 @@ def beside_file(trait: str, file: str) -> str:
     return file if file.startswith(trait) else f"{trait} ({file})"
 
 
-def hints_for(options: GwasOptions, side: str, number: int, files: int) -> Hints:
+def hints_for(options: GwasOptions | TraitFileOptions, side: str, number: int, files: int) -> Hints:
     said = options.for_file(side, number, files)
-    kind, columns = said.pop("type"), column_roles(said.pop("columns") or {}, side)
+    kind, columns = said.pop("type", None), column_roles(said.pop("columns") or {}, side)
     return Hints(side, columns=columns, binary=kind and kind == "binary", **said)
 
 

@@ -1,10 +1,13 @@
 from .analysis import estimate_overlap as estimate_overlap
+from .command import ldsc as ldsc
 from .estimator import overlap_of_z_scores as overlap_of_z_scores
+from .inputs import LdScores as LdScores
 from .inputs import in_standard_deviations as in_standard_deviations
+from .inputs import read_ld_scores as read_ld_scores
 from .inputs import scarcity_findings as scarcity_findings
 from .inputs import scored_pair as scored_pair
 from .inputs import scored_rows as scored_rows
 from .inputs import trait_columns as trait_columns
 from .inputs import with_scores as with_scores
-from .scores import LdScores as LdScores
-from .scores import read_ld_scores as read_ld_scores
+from .options import LdscOptions as LdscOptions
+from .result import LdscResult as LdscResult

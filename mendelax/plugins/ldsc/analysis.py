@@ -1,187 +1,103 @@
-"""LD score regression: heritability, genetic correlation and sample overlap."""
+"""From GWAS files to heritability, genetic correlation and sample overlap."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
-from scipy.special import ndtri
+from scipy.special import ndtr, ndtri
 
 from mendelax.errors import InputError
-from mendelax.findings import Findings, note, routine
-from mendelax.io.gwas.options import GwasOptions, flag
-from mendelax.io.gwas.reading import Hints
-from mendelax.io.gwas.study import CONTINUOUS, Study, open_study
-from mendelax.io.selection.studies import Job, check_filters, column_roles, with_distinct_traits
-from mendelax.kernel.engine import DEFAULT_SEED, Engine
+from mendelax.findings import OK, Finding, Findings, doubt, note, routine, with_doubt
+from mendelax.io.gwas.options import GwasOptions
+from mendelax.io.gwas.study import CONTINUOUS, Study
+from mendelax.io.selection.studies import Job, check_filters, open_trait_files
+from mendelax.kernel.data import DataSets
+from mendelax.kernel.engine import Engine
 from mendelax.kernel.settings import check_all_used, configure
-from mendelax.plugins.ldsc import inputs as ldsc_input
-from mendelax.plugins.ldsc.estimator import LDSC, Heritability
-from mendelax.plugins.ldsc.result import LdscResult
-from mendelax.plugins.ldsc.scores import LdScores, read_ld_scores
-from mendelax.runtime.catalogue import as_list
+from mendelax.plugins.ldsc import inputs
+from mendelax.plugins.ldsc.estimator import LDSC, LEAST_HERITABILITY_Z, Heritability
+from mendelax.plugins.ldsc.options import LdscOptions
+from mendelax.plugins.ldsc.result import LdscResult, RegressionLine
 from mendelax.runtime.fitting import Fitter
-from mendelax.runtime.folder import RunFolder, input_files
 from mendelax.runtime.run import Run
-from mendelax.runtime.tabular import tsv_files
 
 _LARGEST_OVERLAP = 0.95
 _IMPRECISE_OVERLAP = 0.1
+_MEDIAN_CHI_SQUARED = 0.4549
+_GROUPS_DRAWN = 40
+# Sample sizes or shares of cases agree if a heritability would differ by less than this factor.
+_AGREEMENT = 1.25
+_SCHEMA = pl.Schema(
+    {
+        **dict.fromkeys(("quantity", "trait"), pl.String),
+        **dict.fromkeys(("estimate", "se", "p_value"), pl.Float64),
+        "status": pl.String,
+        "n_variants": pl.Int64,
+    }
+)
 
 
-def ldsc(
-    first: Any,
-    second: Any = None,
-    *,
-    ld_scores: str | Path,
-    ld_weights: str | Path | None = None,
-    prevalence: Any = None,
-    case_fraction: Any = None,
-    gwas_format: Any = None,
-    gwas_columns: Any = None,
-    gwas_trait: Any = None,
-    gwas_n: Any = None,
-    min_maf: float | None = None,
-    min_info: float | None = None,
-    min_n_fraction: float | None = None,
-    settings: Mapping[str, Any] | None = None,
-    sampler: str = "auto",
-    seed: int = DEFAULT_SEED,
-    device: str = "auto",
-    plugins: Any = (),
-    out: str | Path | None = None,
-    overwrite: bool = False,
-) -> LdscResult:
-    """Estimate heritability and, for two traits, their genetic correlation and sample overlap.
+class Liability(NamedTuple):
+    """What turns a trait's heritability into one of liability, and any doubt about that."""
 
-    Args:
-        first, second: Genome-wide results, as paths or frames.
-        ld_scores, ld_weights: The prefix or folder of LD scores. The weights default to the scores.
-        prevalence: Of a binary trait in the population, for the liability scale. This and the next
-            five take one value for all files or one for each, with None to skip one.
-        case_fraction: The share of cases in the study, if the file does not say.
-        gwas_format, gwas_columns, gwas_trait, gwas_n: As the `exposure_` options of `GwasOptions`.
-        min_maf, min_info, min_n_fraction: Filters; by default 0.01, 0.9 and 2/3.
-        settings: `two_step` and `fix_intercepts`.
-        sampler, seed: Accepted as by every command. Nothing here is random.
-        plugins: Paths of plugin files, or objects with hooks, for more formats.
-        out: A folder for the table, the report and the record of the run.
-        overwrite: Replace another run's results there.
-    """
-    run = Run.of(sampler, settings, seed, device, plugins, out, overwrite)
-    sources = [first] if second is None else [first, second]
-    kind = Heritability if second is None else run.registry.method("ldsc")
+    factor: float | None = None
+    doubt: Finding | None = None
+
+
+class Quantity(NamedTuple):
+    """A row of the table, with the doubts that concern it alone."""
+
+    name: str
+    traits: Sequence[str]
+    estimate: float
+    se: float = np.nan
+    doubts: Sequence[Finding | None] = ()
+
+
+def analyse(options: LdscOptions, run: Run) -> LdscResult:
+    """The body of the command `ldsc`."""
+    kind = Heritability if options.second is None else LDSC
     check_all_used(run.settings, [("ldsc", kind)])
     method = configure("ldsc", kind, run.settings)
-    filters = GwasOptions(min_maf=min_maf, min_info=min_info, min_n_fraction=min_n_fraction)
-    job = Job(filters, None, run.notes)
-    given = {"prevalence": prevalence, "case_fraction": case_fraction, "gwas_n": gwas_n}
-    given |= {"gwas_format": gwas_format, "gwas_columns": gwas_columns, "gwas_trait": gwas_trait}
-    said = _for_each_file(given, len(sources))
-    studies = _open(sources, said, job, run)
-    factors = [_liability_factor(study, own, job) for study, own in zip(studies, said, strict=True)]
-    scores = read_ld_scores(ld_scores, ld_weights)
-    result = _regressed(method, studies, factors, scores, job, run)
-    if out is not None:
-        sets, paths = result.sets, input_files(gwas=sources, scores=scores.files)
-        inputs = {"variants": sets.columns | sets.constants, **paths, **run.plugin_files}
-        # Not `run.folder`: nothing is sampled, so the sampler is no part of this run's identity.
-        options = {"settings": run.settings} | given | filters.changed()
-        RunFolder(out, "ldsc", options, seed, inputs, overwrite).write(lambda: _files(result))
-    return result
-
-
-def _regressed(
-    method: Any,
-    studies: Sequence[Study],
-    liability_factors: Sequence[float | None],
-    scores: LdScores,
-    job: Job,
-    run: Run,
-) -> LdscResult:
-    each = [ldsc_input.scored_rows(study, scores, job) for study in studies]
-    rows = each[0] if len(each) == 1 else ldsc_input.scored_pair(each, studies, job)
-    columns = ldsc_input.trait_columns(ldsc_input.in_standard_deviations(rows))
-    sets = ldsc_input.with_scores(columns, rows, scores)
+    job = Job(options.part(GwasOptions), None, run.findings)
+    studies = open_trait_files(options.sources, options, run.formats)
+    for study in studies:
+        run.findings.remark(study.describe())
+        run.findings.warn(*(each for each in study.warnings if "log odds" not in each))
+    check_filters(studies, job)
+    said = zip(options.per_file("prevalence"), options.per_file("case_fraction"), strict=True)
+    liabilities = [
+        _liability(study, *own, run.findings) for study, own in zip(studies, said, strict=True)
+    ]
+    scores = inputs.read_ld_scores(options.ld_scores, options.ld_weights)
+    run.inputs.add("ld_scores", scores.files)
+    run.open_folder()
+    each = [inputs.scored_rows(study, scores, job) for study in studies]
+    rows = each[0] if len(each) == 1 else inputs.scored_pair(each, studies, job)
+    sets = _in_standard_deviations(rows, scores)
     results = run.fitter("ldsc", method, sets).run(sets)
     found = {name: float(values[0]) for name, values in results.statistics.items()}
     if not found:
-        raise InputError(
-            f"LD score regression cannot run: {results.status[0]}. Loosen the filters."
-        )
+        message = f"LD score regression cannot run: {results.status[0]}. Loosen the filters."
+        raise InputError(message, "too-few-variants")
+    run.findings.add(*inputs.scarcity_findings(len(rows), scores))
     traits = tuple(study.trait for study in studies)
-    doubt = ldsc_input.scarcity(len(rows), scores, job)
+    quantities = _quantities(found, sets, traits, liabilities, method.fix_intercepts)
     return LdscResult(
-        traits, sets, run.notes, found, liability_factors, method.fix_intercepts, doubt
+        table=_table(quantities, len(rows), run.findings),
+        traits=traits,
+        statistics=found,
+        liability_factors=tuple(each.factor for each in liabilities),
+        lines=tuple(_lines(found, sets, traits)),
     )
-
-
-def _for_each_file(given: Mapping[str, Any], files: int) -> list[dict[str, Any]]:
-    said: list[dict[str, Any]] = [{} for _ in range(files)]
-    for name, value in given.items():
-        values = [None if each == "" else each for each in as_list(value)]
-        if len(values) not in (1, files):
-            raise InputError(f"{flag(name)} has {len(values)} values for {files} file(s).")
-        most = {"prevalence": 1, "case_fraction": 1, "gwas_n": np.inf}.get(name)
-        for number, own in enumerate(said):
-            own[name] = one = values[number % len(values)]
-            if most and one is not None and (isinstance(one, str) or not 0 < one < most):
-                raise InputError(f"{flag(name)} is {one!r}; give a number between 0 and {most}.")
-    return said
-
-
-def _open(sources: Sequence[Any], said: list[dict[str, Any]], job: Job, run: Run) -> list[Study]:
-    studies = []
-    for source, own in zip(sources, said, strict=True):
-        columns = column_roles(own["gwas_columns"] or {}, "gwas")
-        hints = Hints(
-            "gwas",
-            format=own["gwas_format"],
-            columns=columns,
-            trait=own["gwas_trait"],
-            n=own["gwas_n"],
-        )
-        studies.append(study := open_study(source, run.formats, hints))
-        job.notes.remark(study.describe())
-        job.notes.warn(*(each for each in study.warnings if "log odds" not in each))
-    check_filters(studies, job)
-    return with_distinct_traits(studies)
-
-
-def _liability_factor(study: Study, said: dict[str, Any], job: Job) -> float | None:
-    """What turns a heritability on the observed scale into one of liability."""
-    prevalence = said["prevalence"]
-    if prevalence is None:
-        if said["case_fraction"]:
-            raise InputError(f"{study.name} has a --case-fraction, so give its --prevalence too.")
-        if study.scale != CONTINUOUS:
-            job.notes.remark(f"{study.trait} is binary: --prevalence adds the liability scale.")
-        return None
-    cases = (
-        said["case_fraction"]
-        or study.sample.select((pl.col("cases") / pl.col("n")).median()).item()
-    )
-    if not cases or not 0 < cases < 1:
-        raise InputError(
-            f"The liability scale needs the share of cases in {study.name}. Give --case-fraction."
-        )
-    height = np.exp(-(ndtri(prevalence) ** 2) / 2) / np.sqrt(2 * np.pi)
-    return float((prevalence * (1 - prevalence) / height) ** 2 / (cases * (1 - cases)))
-
-
-def _files(result: LdscResult) -> dict[str, str]:
-    from mendelax.plugins.ldsc.page import ldsc_files
-
-    page = ldsc_files(result.table, result.traits, result.chart(), result.notes.warnings)
-    return tsv_files(results=result.table) | page
 
 
 def estimate_overlap(
     rows: pl.DataFrame,
     traits: Sequence[str],
-    scores: LdScores,
+    scores: inputs.LdScores,
     settings: Mapping[str, object],
     engine: Engine,
     findings: Findings,
@@ -200,13 +116,12 @@ def estimate_overlap(
         The correlation, kept between -0.95 and 0.95.
     """
     names = " and ".join(traits)
-    for each in ldsc_input.scarcity_findings(len(rows), scores):
+    for each in inputs.scarcity_findings(len(rows), scores):
         # The overlap is a small correction to MR, so a poor estimate of it is not a doubt there.
         wrong = f"The overlap of {names} may be wrong, as {each.message}."
         findings.add(note(each.code, wrong) if each.severity == "doubt" else each)
-    columns = ldsc_input.trait_columns(ldsc_input.in_standard_deviations(rows))
     method = replace(configure("ldsc", LDSC, settings), fix_intercepts=False)
-    sets = ldsc_input.with_scores(columns, rows, scores)
+    sets = _in_standard_deviations(rows, scores)
     found = Fitter("ldsc", method, engine).run(sets).statistics
     overlap, se = (found.get(name, [np.nan])[0] for name in ("overlap", "overlap_se"))
     if not np.isfinite(overlap):
@@ -220,3 +135,144 @@ def estimate_overlap(
     imprecise = se > _IMPRECISE_OVERLAP
     findings.add(note("imprecise-overlap", message) if imprecise else routine("overlap", message))
     return float(np.clip(overlap, -_LARGEST_OVERLAP, _LARGEST_OVERLAP))
+
+
+def _in_standard_deviations(rows: pl.DataFrame, scores: inputs.LdScores) -> DataSets:
+    columns = inputs.trait_columns(inputs.in_standard_deviations(rows))
+    return inputs.with_scores(columns, rows, scores)
+
+
+def _liability(
+    study: Study, prevalence: float | None, given: float | None, findings: Findings
+) -> Liability:
+    """The share of cases must be the one that goes with the sample size, which may be effective."""
+    if prevalence is None:
+        if study.scale != CONTINUOUS:
+            message = f"{study.trait} is binary: --prevalence adds the liability scale."
+            findings.add(routine("observed-scale", message, study.name))
+        return Liability()
+    stated, effective = _cases_in_file(study)
+    share, conflict = given or stated, None
+    if effective:
+        share = 0.5
+        message = (
+            f"{study.name} gives an effective sample size, so its share of cases was taken as 0.5."
+        )
+        tell = routine if given in (None, 0.5) else note
+        findings.add(tell("effective-sample-size", message, study.name))
+    elif given and stated and not _agree(given * (1 - given), stated * (1 - stated)):
+        message = (
+            f"--case-fraction is {given:g}, but {stated:.2g} of the sample size in {study.name} "
+            "are cases. Leave it out, or name an effective size with --gwas-columns n=COLUMN."
+        )
+        conflict = doubt("case-fraction-contradicted", message, study.name, [study.trait])
+    if not share:
+        raise InputError(
+            f"The liability scale needs the share of cases in {study.name}. Give --case-fraction.",
+            "no-case-fraction",
+        )
+    height = np.exp(-(ndtri(prevalence) ** 2) / 2) / np.sqrt(2 * np.pi)
+    factor = (prevalence * (1 - prevalence) / height) ** 2 / (share * (1 - share))
+    return Liability(float(factor), conflict)
+
+
+def _cases_in_file(study: Study) -> tuple[float | None, bool]:
+    """The share of cases, if the file shows it, and whether its sample size is effective."""
+    listed = study.decoder.lenient(study.raw_sample, "controls")
+    controls = pl.lit(listed.median() or study.decoder.facts.controls, pl.Float64)
+    cases, n = pl.col("cases"), pl.col("n")
+    share, total, effective = study.sample.select(
+        share=(cases / n).median(),
+        total=(cases.median() + controls) / n.median(),
+        effective=4 / (1 / cases.median() + 1 / controls) / n.median(),
+    ).row(0)
+    if total and not _agree(total, 1):
+        # The sample size is not the number of people, whatever its column is called.
+        return None, getattr(study, "effective_n", False) or _agree(effective, 1)
+    return share if share and 0 < share < 1 else None, getattr(study, "effective_n", False)
+
+
+def _agree(first: float, second: float) -> bool:
+    return 1 / _AGREEMENT < first / second < _AGREEMENT
+
+
+def _quantities(
+    found: Mapping[str, float],
+    sets: DataSets,
+    traits: Sequence[str],
+    liabilities: Sequence[Liability],
+    fixed_intercepts: bool,
+) -> Iterator[Quantity]:
+    def with_error(name: str, factor: float = 1.0) -> tuple[float, float]:
+        known = fixed_intercepts and ("intercept" in name or name == "overlap")
+        return factor * found[name], np.nan if known else factor * found[f"{name}_se"]
+
+    for side, trait, (factor, conflict) in zip("xy", traits, liabilities, strict=False):
+        squares, own = _z_scores(sets, side) ** 2, [trait]
+        (intercept, error), excess = with_error(f"intercept_{side}"), squares.mean() - 1
+        yield Quantity("h2", own, *with_error(f"h2_{side}"))
+        if factor:
+            yield Quantity("h2_liability", own, *with_error(f"h2_{side}", factor), [conflict])
+        yield Quantity("intercept", own, intercept, error)
+        if excess > 0 and not fixed_intercepts:
+            yield Quantity("attenuation", own, (intercept - 1) / excess, error / excess)
+        yield Quantity("mean_chisq", own, excess + 1)
+        yield Quantity("lambda_gc", own, float(np.median(squares)) / _MEDIAN_CHI_SQUARED)
+    if len(traits) == 1:
+        return
+    yield Quantity("genetic_covariance", traits, *with_error("genetic_covariance"))
+    if any(each.factor for each in liabilities):
+        scale = float(np.sqrt(np.prod([each.factor or 1 for each in liabilities])))
+        scaled, doubts = with_error("genetic_covariance", scale), [e.doubt for e in liabilities]
+        yield Quantity("genetic_covariance_liability", traits, *scaled, doubts)
+    yield Quantity("rg", traits, *with_error("rg"), [_doubt_of_rg(found)])
+    for name in ("cross_intercept", "overlap"):
+        yield Quantity(name, traits, *with_error(name))
+
+
+def _doubt_of_rg(found: Mapping[str, float]) -> Finding | None:
+    if not min(found["h2_x"], found["h2_y"]) > 0:
+        return doubt("no-heritability", "undefined: a heritability is not above zero", "rg")
+    if any(found[name] < LEAST_HERITABILITY_Z * found[f"{name}_se"] for name in ("h2_x", "h2_y")):
+        message = f"unstable: a heritability is under {LEAST_HERITABILITY_Z} standard errors"
+        return doubt("weak-heritability", message, "rg")
+    return None
+
+
+def _table(quantities: Iterator[Quantity], variants: int, findings: Findings) -> pl.DataFrame:
+    rows = []
+    for name, traits, estimate, se, doubts in quantities:
+        null = 1 if name == "intercept" else 0
+        p_value = 2 * ndtr(-abs(estimate - null) / se) if se > 0 else np.nan
+        own = [each for each in doubts if each]
+        if not own and not np.isfinite(estimate):
+            own = [doubt("no-estimate", "no finite estimate", name)]
+        findings.add_flagged(*own)
+        status = OK
+        for each in (*findings.input_doubts, *own):
+            status = with_doubt(status, each.message) if each.applies_to(traits) else status
+        rows.append((name, " and ".join(traits), estimate, se, p_value, status, variants))
+    return pl.DataFrame(rows, _SCHEMA, orient="row").fill_nan(None)
+
+
+def _lines(
+    found: Mapping[str, float], sets: DataSets, traits: Sequence[str]
+) -> Iterator[RegressionLine]:
+    columns = sets.columns
+    fitted = [(k, k, t, f"h2_{k}", f"intercept_{k}") for k, t in zip("xy", traits, strict=False)]
+    if len(traits) == 2:
+        fitted.append(("x", "y", " and ".join(traits), "genetic_covariance", "cross_intercept"))
+    groups = np.array_split(columns["ld_score"].argsort(), _GROUPS_DRAWN)
+    for first, second, title, total, intercept in fitted:
+        values = {
+            "ld_score": columns["ld_score"],
+            "product": _z_scores(sets, first) * _z_scores(sets, second),
+        }
+        means = {name: [each[group].mean() for group in groups] for name, each in values.items()}
+        n = np.sqrt(columns[f"n{first}"] * columns[f"n{second}"]).mean()
+        slope = float(found[total] * n / sets.constants["common"][0])
+        yield RegressionLine(title, pl.DataFrame(means), found[intercept], slope)
+
+
+def _z_scores(sets: DataSets, side: str) -> np.ndarray:
+    return sets.columns[f"b{side}"] / sets.columns[f"s{side}"]

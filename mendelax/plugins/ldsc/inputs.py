@@ -1,25 +1,136 @@
-"""From GWAS files and LD scores to the variants of an LD score regression."""
+"""From GWAS files and files of LD scores to the variants of an LD score regression."""
 
+import re
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 import polars as pl
 
 from mendelax.errors import InputError
-from mendelax.findings import Finding, doubt, note
+from mendelax.findings import Finding, doubt, note, routine
+from mendelax.genetics.formats import column_key
+from mendelax.io import identity
 from mendelax.io.gwas.study import Study
 from mendelax.io.gwas.whole import once_each, shared, sound_rows
 from mendelax.io.harmonise import DROP_PALINDROMES
 from mendelax.io.selection.studies import Job, discordance_warning, passing_filters
+from mendelax.io.sources import open_table
+from mendelax.io.tables import all_rows, numbers
+from mendelax.io.text import whole_text
 from mendelax.kernel.data import DataSets
-from mendelax.plugins.ldsc.scores import LdScores
+from mendelax.options import FilePath
+from mendelax.text_lists import listed
 
 FEWEST_VARIANTS = 1000
 ADVISED_VARIANTS = 200_000
 # As in the published cleaning step. Files that it has cleaned pass them unchanged.
 _USUAL_FILTERS = {"min_maf": 0.01, "min_info": 0.9, "min_n_fraction": 2 / 3}
 _SMALLEST_SHARE = 0.5
+_SCORES = r"\.l2\.ldscore(\.gz|\.bz2)?"
+_COUNT = ".l2.M_5_50"
+_LONGEST_COUNT = 100_000
+_NOT_SCORES = {"chr", "snp", "bp", "cm", "maf"}
+
+
+@dataclass(frozen=True, eq=False)
+class LdScores:
+    """Scores for one ancestry.
+
+    Attributes:
+        rows: `name`, `ld_score` and `ld_weight`, in the genome's order.
+        common: How many common variants the scores sum over, which the rows need not list.
+    """
+
+    name: str
+    rows: pl.DataFrame
+    common: float
+    files: tuple[Path, ...]
+
+
+def read_ld_scores(scores: FilePath, weights: FilePath | None = None) -> LdScores:
+    """Read LD scores: one pair of files for the genome, or a pair per chromosome.
+
+    Args:
+        scores: Their prefix or folder.
+        weights: Those of the scores to weight the regression by, if they are not the same.
+    """
+    paths = _score_files(scores)
+    counts = [Path(re.sub(f"{_SCORES}$", _COUNT, str(path))) for path in paths]
+    common = sum(map(_count, counts))
+    rows = _read(paths)
+    if weights is None:
+        rows = rows.with_columns(ld_weight="ld_score")
+    else:
+        paths += (more := _score_files(weights))
+        others = _read(more).rename({"ld_score": "ld_weight"})
+        rows = rows.join(others, on="name", maintain_order="left")
+    if rows.is_empty():
+        raise InputError(
+            f"{scores} has no variant with both a score and a weight. Check the files.", "no-rows"
+        )
+    return LdScores(str(scores), rows, common, (*paths, *counts))
+
+
+def _score_files(source: FilePath) -> list[Path]:
+    given = Path(source).expanduser()
+    folder, stem = (given, "") if given.is_dir() else (given.parent, given.name)
+    stem = re.escape(re.sub(f"{_SCORES}$", "", stem))
+    names = sorted(path.name for path in folder.iterdir()) if folder.is_dir() else []
+    for pattern in (stem, stem + r"[._]?\d\d?") if stem else (r"\d\d?", r".*\D\d\d?", ".+"):
+        found = {
+            re.sub(f"{_SCORES}$", "", n): n for n in names if re.fullmatch(pattern + _SCORES, n)
+        }
+        if len({re.sub(r"\d\d?$", "", each) for each in found}) == 1:
+            return [folder / name for name in found.values()]
+    raise InputError(
+        f"{source}: no single set of LD scores is there. Give the prefix P of P.l2.ldscore.gz and "
+        f"P{_COUNT}, or a folder with such a pair for each chromosome.",
+        "missing-file",
+    )
+
+
+def _count(path: Path) -> float:
+    if not path.is_file():
+        raise InputError(
+            f"{path} is missing. It comes with the LD scores: put it beside them.", "missing-file"
+        )
+    text = whole_text(path, _LONGEST_COUNT).strip()
+    if not re.fullmatch(r"[1-9]\d*(\.\d*)?([eE]\+?\d\d?)?", text):
+        raise InputError(
+            f"{path} must hold one count of variants. Scores by annotation are not supported.",
+            "split-ld-scores",
+        )
+    return float(text)
+
+
+def _read(paths: list[Path]) -> pl.DataFrame:
+    rows = pl.concat(map(_read_one, paths)).drop_nulls().filter(pl.col("ld_score").is_finite())
+    # The jackknife drops stretches of the genome, so the order matters.
+    rows = rows.sort("chromosome", "position", maintain_order=True).select("name", "ld_score")
+    return rows.filter(pl.col("name").hash().is_first_distinct())
+
+
+def _read_one(path: Path) -> pl.DataFrame:
+    table = open_table(path, {*_NOT_SCORES, "l2"}.__contains__)
+    chromosome, name, position = (table.find(key) for key in ("chr", "snp", "bp"))
+    scores = [each for each in table.names if column_key(each).endswith("l2")]
+    if not (chromosome and name and position) or len(scores) != 1:
+        raise InputError(
+            f"{path} must have the columns CHR, SNP, BP and one L2; it has {listed(table.names)}. "
+            "Scores split by annotation are not supported.",
+            "missing-column",
+        )
+    raw = all_rows(table)
+    number = identity.chromosomes(pl.col(chromosome))
+    text = pl.col(name).str.strip_chars()
+    return raw.select(
+        name=pl.when(text.str.contains("^R[Ss]")).then(text.str.to_lowercase()).otherwise(text),
+        chromosome=number.cast(pl.Int8, strict=False).fill_null(23),
+        position=numbers(raw, position, table.name),
+        ld_score=numbers(raw, scores[0], table.name),
+    )
 
 
 def scored_rows(study: Study, scores: LdScores, job: Job) -> pl.DataFrame:
@@ -27,7 +138,8 @@ def scored_rows(study: Study, scores: LdScores, job: Job) -> pl.DataFrame:
     if not study.has("n"):
         raise InputError(
             f"{study.name} has no sample size, which LD score regression needs. "
-            f"Give {study.hints.option('n')}."
+            f"Give {study.hints.option('n')}.",
+            "no-sample-size",
         )
     known = scores.rows
     # Numbers are joined several times as fast as text, and 64 bits leave no room for chance.
@@ -43,13 +155,15 @@ def scored_rows(study: Study, scores: LdScores, job: Job) -> pl.DataFrame:
         raise InputError(
             f"Only {matched:,} variants of {study.name} match the {len(known):,} LD scores in "
             f"{scores.name}, too few: it needs genome-wide results with the same ids, such as "
-            f"{known['name'][0]}. The file has {study.sample['variant'][0]}."
+            f"{known['name'][0]}. The file has {study.sample['variant'][0]}.",
+            "too-few-variants",
         )
     rows = once_each(_filtered(rows, job), ["row"], "z")
-    job.notes.remark(
+    message = (
         f"{study.name}: {matched:,} variants have an LD score, and {len(rows):,} of them are "
         "distinct and pass the filters on frequency, imputation quality and sample size."
     )
+    job.notes.add(routine("variants-scored", message, study.name))
     return rows
 
 
@@ -67,7 +181,8 @@ def scored_pair(rows: Sequence[pl.DataFrame], studies: Sequence[Study], job: Job
     if len(both) < FEWEST_VARIANTS:
         raise InputError(
             f"{' and '.join(names)} share only {len(both):,} variants with LD scores and matching "
-            "alleles, too few. Give genome-wide results with both alleles."
+            "alleles, too few. Give genome-wide results with both alleles.",
+            "too-few-variants",
         )
     share = both.select(pl.col("discordance").max()).item() or 0
     job.notes.warn(discordance_warning(share, *names, job))

@@ -29,9 +29,9 @@ from mendelax.plugins.coloc.analysis import colocalise
 from mendelax.plugins.coloc.estimator import Coloc
 from mendelax.plugins.coloc.inputs import from_studies
 from mendelax.plugins.coloc.result import ColocResult
+from mendelax.plugins.ldsc import LdScores
 from mendelax.plugins.ldsc import inputs as ldsc_input
 from mendelax.plugins.ldsc.estimator import LDSC
-from mendelax.plugins.ldsc.scores import LdScores
 from mendelax.plugins.methods import data as mr_data
 from mendelax.runtime.fitting import Fitter
 

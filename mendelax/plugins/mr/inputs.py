@@ -79,7 +79,7 @@ class Sources:
     def _read_files(self, run: Run, needs_instruments: bool) -> Inputs:
         # Polars loads only when there are files to read.
         from mendelax.io.selection.prepare import prepare
-        from mendelax.plugins.ldsc.scores import read_ld_scores
+        from mendelax.plugins.ldsc import read_ld_scores
         from mendelax.plugins.mr.genome import Genome
 
         files = self._exposures, self.outcome, self.options, run.formats

@@ -1,135 +1,240 @@
-"""Multi-trait association, variant by variant, from summary statistics or genotypes."""
+"""A scan from end to end: open its input, fit a prior if asked, and score every chunk."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
-from typing import Any
 
 import polars as pl
 
 from mendelax.errors import InputError
-from mendelax.kernel.engine import DEFAULT_SEED
-from mendelax.kernel.files import Content
-from mendelax.kernel.sampler import Sampler
+from mendelax.findings import OK, Finding, note, routine
+from mendelax.io.on_disk import FramesOnDisk
+from mendelax.io.selection.studies import open_trait_files
+from mendelax.kernel.progress import progress
 from mendelax.kernel.settings import check_all_used, configure
-from mendelax.plugins.scan import inputs as scan_input
-from mendelax.plugins.scan.genotypes import from_genotypes
-from mendelax.plugins.scan.inputs import ScanInput
-from mendelax.plugins.scan.known import read_known
-from mendelax.plugins.scan.model import VariantModel
-from mendelax.plugins.scan.options import FILES, TABLE, ScanOptions
-from mendelax.plugins.scan.passes import CHUNKS_IN_MEMORY, Passes
+from mendelax.options import listed_values
+from mendelax.plugins.scan import genotypes, people, summaries
+from mendelax.plugins.scan.gwas_files import from_studies
+from mendelax.plugins.scan.leads import LeadFinder, Overview, is_known, read_known
+from mendelax.plugins.scan.models import Columns, ScanMethod
+from mendelax.plugins.scan.options import FILES, GENOTYPES, ScanOptions
 from mendelax.plugins.scan.result import ScanResult
-from mendelax.plugins.scan.stephens.method import Stephens
-from mendelax.runtime.catalogue import as_list, look_up
-from mendelax.runtime.checksums import table_content
+from mendelax.plugins.scan.scoring import Scorer, VariantModel, scored_chunk, with_doubt
+from mendelax.plugins.scan.variants import LABELS, ScanInput, choose
+from mendelax.runtime.catalogue import look_up
 from mendelax.runtime.run import Run
-from mendelax.runtime.tabular import tsv_files
-from mendelax.runtime.work import ShardResult, working
+from mendelax.runtime.work import ShardResult, Task, Work
 
-_SIDE_TABLES = ("leads.tsv", "correlation.tsv")
-_FINAL = "variants"
-_TABLES = ("correlation", "pheno", "covar", "known")
-
-
-def scan(
-    *data: Any,
-    model: Any = None,
-    sampler: str | Sampler = "auto",
-    settings: Mapping[str, Any] | None = None,
-    seed: int = DEFAULT_SEED,
-    device: str = "auto",
-    plugins: Any = (),
-    out: str | Path | None = None,
-    overwrite: bool = False,
-    shard: str | tuple[int, int] | None = None,
-    scheduler: Any = None,
-    **options: Any,
-) -> ScanResult | ShardResult:
-    """Test every variant for association with several traits, and say which it affects.
-
-    Args:
-        data: A z table, or a GWAS file per trait: paths or frames. None with `genotypes=`.
-        model: A per-variant model to fit as well: a registered name, a class or an instance.
-        settings: `sigma`, `partitions` and `em_steps`, and those of the model and its sampler.
-        options: The fields of `ScanOptions`.
-
-    `shard` and `scheduler` are as for `screen`, and the other arguments are those of `mr`.
-    """
-    chosen = ScanOptions(**options)
-    run = Run.of(sampler, settings, seed, device, plugins, out, overwrite)
-    method, per_variant = configure("scan", Stephens, run.settings), _model(model, run)
-    if chosen.empirical_bayes and not method.partitions:
-        raise InputError("--empirical-bayes weighs partitions. Leave out it or partitions=false.")
-    if chosen.format != "tsv" and out is None:
-        raise InputError("--format is that of the saved table. Give --out DIR, or leave it out.")
-    sources = [source for each in data for source in as_list(each)]
-    source = _open(sources, chosen, method, per_variant is not None, run)
-    known = None if chosen.known is None else read_known(chosen.known)
-    record = {k: v for k, v in chosen.changed().items() if k not in (*_TABLES, "genotypes")}
-    record |= {"method": method, "model": per_variant and per_variant.method}
-    inputs = partial(_inputs, source, chosen, known)
-    with working(run, "scan", record, inputs, shard, scheduler, _SIDE_TABLES) as work:
-        source = scan_input.with_correlation(source, run.notes)
-        source = source.stored() if chosen.empirical_bayes else source
-        passes = Passes(source, method, chosen, known, run.engine, work, run.notes)
-        weights = passes.fitted_weights() if chosen.empirical_bayes else None
-        if work.shard:
-            tasks = work.own(passes.tasks(weights, per_variant, partial(work.lacks, _FINAL)))
-            return work.shard_result(work.complete(_FINAL, tasks, CHUNKS_IN_MEMORY))
-        result = passes.whole(_FINAL, weights, per_variant)
-        work.finish(lambda: _files(result, chosen))
-    return result
+_CHUNKS_IN_MEMORY = 64
+# A table with more is not held in memory.
+MOST_CELLS_HELD = 1 << 20
+_AMPLE_HITS = 50
+_FINAL_STAGE = "variants"
 
 
-def _model(model: Any, run: Run) -> VariantModel | None:
-    if model is None:
+def analyse(options: ScanOptions, run: Run) -> ScanResult | ShardResult:
+    """The body of the command `scan`."""
+    method, model = _methods(options, run)
+    source = _open(options, method, method.uses_correlation or model is not None, run)
+    known = None if options.known is None else read_known(options.known)
+    if isinstance(options.known, list | tuple):
+        # The run took these ids for the names of files.
+        run.inputs.add("known", known)
+    work = run.spread(writes=("leads.tsv", "correlation.tsv"))
+    source = summaries.with_correlation(source, run.findings)
+    source = source.stored() if options.empirical_bayes else source
+    assert source.correlation is not None
+    scorer = Scorer(source.traits, source.correlation, source.covariates, method, run.engine)
+    passes = _Passes(source, options, known, work, run)
+    if options.empirical_bayes:
+        scorer = replace(scorer, prior=passes.fitted_prior(scorer))
+    if work.shard:
+        tasks = work.own(passes.tasks(work, _FINAL_STAGE, scorer, model))
+        return work.shard_result(work.complete(_FINAL_STAGE, tasks, _CHUNKS_IN_MEMORY))
+    return passes.result(scorer, model)
+
+
+def _methods(options: ScanOptions, run: Run) -> tuple[ScanMethod, VariantModel | None]:
+    name, kind = look_up(run.registry, options.method)
+    method = configure(name, kind, run.settings)
+    if not isinstance(method, ScanMethod):
+        raise InputError(
+            f"{name} is not a mendelax.ScanMethod, so it cannot choose a scan's leads. To fit it "
+            "to each variant, give it with --model.",
+            "unsuitable-method",
+        )
+    if options.model is None:
         if run.sampler != "auto":
-            raise InputError("The Bayes factors are exact, so --sampler needs a --model.")
-        check_all_used(run.settings, [("scan", Stephens)])
-        return None
-    name, method = look_up(run.registry, model)
-    run.check({"scan": Stephens, name: method})
-    method = configure(name, method, run.settings)
-    return VariantModel(name, method, run.engine, run.sampler, run.settings)
+            message = "The scan itself samples nothing, so --sampler needs a --model."
+            raise InputError(message, "bad-option")
+        check_all_used(run.settings, [(name, kind)])
+        return method, None
+    model_name, model = look_up(run.registry, options.model)
+    run.check({name: kind, model_name: model})
+    model = configure(model_name, model, run.settings)
+    return method, VariantModel(model_name, model, run.engine, run.sampler, run.settings)
 
 
-def _open(
-    sources: Sequence[Any], options: ScanOptions, method: Stephens, has_model: bool, run: Run
-) -> ScanInput:
-    kind = options.kind_of_input(len(sources))
-    if kind == TABLE:
-        return scan_input.from_table(sources[0], options, method.check_traits)
+def _open(options: ScanOptions, method: ScanMethod, keep_correlation: bool, run: Run) -> ScanInput:
+    kind, wanted = options.kind_of_input(), options.names("traits")
+    sources = listed_values(options.data)
+    if kind == GENOTYPES:
+        return _open_genotypes(options, method, keep_correlation, run)
     if kind == FILES:
-        return scan_input.from_files(sources, options, method.check_traits, run.formats, run.notes)
-    return from_genotypes(options, method.check_traits, method.partitions or has_model, run.notes)
+        method.check_traits(len(wanted or sources))
+        studies = open_trait_files(sources, options, run.formats)
+        offered = [study.trait for study in studies]
+        studies = [studies[k] for k in choose(offered, wanted, "The list of files")]
+        found = from_studies(studies, options.harmonise_action, run.findings)
+    else:
+        table = summaries.ZTable.open(sources[0], wanted)
+        method.check_traits(len(table.z))
+        found, offered = ScanInput(table.table.name, list(table.z), table.frames()), table.unused
+    if options.t_statistics:
+        found = summaries.from_t_statistics(found)
+    if options.correlation is None:
+        return found
+    correlation = summaries.read_correlation(options.correlation, found.traits, offered)
+    return replace(found, correlation=correlation)
 
 
-def _inputs(source: ScanInput, options: ScanOptions, known: pl.DataFrame | None) -> dict[str, Any]:
-    """What the run's record takes checksums of."""
-    tables = source.inputs | {"pheno": options.pheno, "covar": options.covar, "known": known}
-    inputs = {name: table_content(given) for name, given in tables.items() if given is not None}
-    return inputs | ({} if options.correlation is None else {"correlation": source.correlation})
-
-
-def _files(result: ScanResult, options: ScanOptions) -> dict[str, Content]:
-    from mendelax.plugins.scan.page import Scanned, scan_files
-
-    write = result.write_tsv if options.format == "tsv" else result.write_parquet
-    sides = {"leads": result.leads, "correlation": result.correlation, "prior": result.prior}
-    scanned = Scanned(
-        result.overview,
-        result.leads,
-        result.correlation,
-        result.prior,
-        result.sigma,
-        options.threshold,
-        options.window_kb,
-        result.notes.warnings,
-        result.notes.remarks,
+def _open_genotypes(
+    options: ScanOptions, method: ScanMethod, keep_correlation: bool, run: Run
+) -> ScanInput:
+    assert options.genotypes is not None and options.pheno is not None
+    pheno, covar = people.read_tables(
+        options.pheno, options.names("traits"), options.covar, options.names("covariates")
     )
-    return {
-        f"results.{options.format}": write,
-        **tsv_files(**sides),
-        **scan_files(scanned),
-    }
+    traits, name = pheno.values.columns, str(options.genotypes)
+    method.check_traits(len(traits))
+    sets = genotypes.open_genotypes(options.genotypes)
+    run.inputs.add("genotypes", [path for each in sets for path in each.files])
+    cohort = people.complete_cohort(pheno, covar, sets[0].people, name, run.findings)
+    if options.rank_normalise:
+        cohort = cohort._replace(traits=people.rank_normalised(cohort.traits))
+    regression = genotypes.Regression.of(cohort, traits, pheno.name)
+    analysed = (
+        f"{len(cohort.places):,} of {len(sets[0].people):,} genotyped people were analysed, with "
+        f"{len(traits)} traits and {regression.covariates} covariates."
+    )
+    run.findings.add(routine("people-analysed", analysed))
+    return genotypes.from_genotypes(name, sets, regression, traits, keep_correlation)
+
+
+@dataclass(frozen=True, eq=False)
+class _ScoredRows:
+    """A pass's chunks on disk. Iterating gives them as they are in the table.
+
+    Attributes:
+        schema: The columns that the chunks hold between them.
+        marks: For the columns `lead`, `known` and `novel`, the numbers of the rows that are so.
+    """
+
+    stored: FramesOnDisk
+    schema: dict[str, pl.DataType]
+    marks: dict[str, pl.Series]
+
+    def __iter__(self) -> Iterator[pl.DataFrame]:
+        names, start = list(self.schema), 0
+        after = names.index("status") + 1
+        for rows in self.stored:
+            row = pl.int_range(start, start + len(rows), dtype=pl.UInt32)
+            absent = {name: pl.lit(None, self.schema[name]) for name in names if name not in rows}
+            marks = {name: row.is_in(each.implode()) for name, each in self.marks.items()}
+            yield rows.with_columns(**absent, **marks)[*names[:after], *marks, *names[after:]]
+            start += len(rows)
+
+
+@dataclass(frozen=True, eq=False)
+class _Passes:
+    """Passes through an input whose correlation is known: to fit the prior, and to score it."""
+
+    source: ScanInput
+    options: ScanOptions
+    known: pl.DataFrame | None
+    work: Work
+    run: Run
+
+    def tasks(
+        self, work: Work, stage: str, scorer: Scorer, model: VariantModel | None
+    ) -> Iterator[Task]:
+        readers = self.source.readers(partial(work.lacks, stage))
+        return (partial(scored_chunk, read, scorer, model) for read in readers)
+
+    def result(self, scorer: Scorer, model: VariantModel | None) -> ScanResult:
+        rows, overview = self._score_all(_FINAL_STAGE, scorer, model)
+        if flagged := rows.stored.rows - overview.statuses.get(OK, 0):
+            message = f"{flagged:,} of {rows.stored.rows:,} variants have a status other than ok."
+            self.run.findings.add(routine("variants-not-ok", message))
+        leads = pl.concat(chunk.filter("lead") for chunk in rows)
+        small = rows.stored.rows * leads.width <= MOST_CELLS_HELD
+        return ScanResult(
+            traits=scorer.traits,
+            null_correlation=scorer.correlation,
+            leads=leads.sort(overview.evidence, descending=True, maintain_order=True),
+            prior=None if scorer.prior is None else pl.DataFrame(scorer.prior),
+            sigma=getattr(scorer.method, "sigma", ()),
+            description=scorer.method.describe(),
+            overview=overview,
+            threshold=self.options.threshold,
+            window_kb=self.options.window_kb,
+            format=self.options.format,
+            rows=pl.concat(rows) if small else None,
+            staged=None if small else rows,
+        )
+
+    def fitted_prior(self, scorer: Scorer) -> Columns:
+        kind = self.options.empirical_bayes
+        if self.known is not None and kind == "known":
+            hits = pl.concat(chunk.filter(is_known(self.known)) for chunk in self.source.chunks())
+        else:
+            scored, _ = self._score_all("unweighted", scorer, None)
+            pairs = zip(self.source.chunks(), scored, strict=True)
+            hits = pl.concat(chunk.filter(rows["lead"]) for chunk, rows in pairs)
+        columns = scorer.usable(hits)[1] if len(hits) else {}
+        if not (count := len(columns.get("n", ()))):
+            raise InputError(
+                f"{self.source.name}: there is no usable {kind} hit to fit the weights to. Check "
+                "--known or --threshold, or leave out --empirical-bayes.",
+                "no-hits",
+            )
+        prior = scorer.fit_prior(columns)
+        fitted = f"The prior weights were fitted to {count:,} {kind} hits."
+        self.run.findings.add(routine("fitted-prior", fitted))
+        if count < _AMPLE_HITS:
+            message = (
+                f"Weights fitted to only {count} hits rule out the patterns that those hits lack, "
+                "and overstate class probabilities. Compare with the default prior."
+            )
+            self.run.findings.add(note("few-hits", message))
+        return prior
+
+    def _score_all(
+        self, stage: str, scorer: Scorer, model: VariantModel | None
+    ) -> tuple[_ScoredRows, Overview]:
+        """Other threads or machines score each chunk, while this thread reads the next."""
+        work, options, findings = replace(self.work, shard=None), self.options, self.run.findings
+        evidence, tasks = scorer.method.evidence, self.tasks(work, stage, scorer, model)
+        rule = options.threshold, options.min_n, options.window_kb, options.novel_kb
+        leads = LeadFinder(evidence, self.known, *rule)
+        overview, stored = Overview.empty(evidence, scorer.traits), FramesOnDisk()
+        schema: dict[str, pl.DataType] = {}
+        unfilled = set(LABELS[1:])
+        with progress("scanning", self.source.size) as bar:
+            for number, tables in enumerate(work.results(stage, tasks, _CHUNKS_IN_MEMORY)):
+                rows = tables["rows"]
+                findings.add_flagged(*(Finding(**each) for each in tables["findings"].to_dicts()))
+                # Every result uses every trait, so a doubt about any input applies to them all.
+                for each in findings.input_doubts:
+                    rows = with_doubt(rows, pl.col(evidence).is_not_null(), each)
+                leads.add(rows, stored.rows)
+                overview.add(rows, stored.rows)
+                stored.put(number, rows)
+                schema |= rows.schema
+                unfilled = {name for name in unfilled if rows[name].is_null().all()}
+                bar.update(len(rows))
+        if not stored.rows:
+            message = f"{self.source.name} holds no variants. Check that it is whole."
+            raise InputError(message, "no-rows")
+        schema = {name: kind for name, kind in schema.items() if name not in unfilled}
+        return _ScoredRows(stored, schema, leads.marks(findings)), overview

@@ -1,74 +1,233 @@
-"""A scan's input from genotypes, phenotypes and covariates."""
+"""From people's genotypes to the z-scores and correlations for which summary formulas are exact.
+
+With covariates regressed out of both sides, z is √n times the correlation of genotype and trait,
+where n is the number of people less the number of covariates. A variant with missing calls is
+analysed in the people called, by taking the others out of the cross-products.
+"""
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
-from functools import partial
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple, Self
 
 import numpy as np
 import polars as pl
+from jaxtyping import Bool, Float
 
 from mendelax.errors import InputError
-from mendelax.findings import Findings
 from mendelax.io.files import natural_order
-from mendelax.io.genotypes import READERS, Genotypes, Stretch
+from mendelax.io.genotypes import READERS, Dosages, Genotypes, Places, Stretch
 from mendelax.io.plink_lists import genotype_files
 from mendelax.kernel.devices import cpu_cores, serial_blas
 from mendelax.kernel.threads import ahead
-from mendelax.plugins.scan.inputs import CheckTraits, Part, ScanInput, chunk_size
-from mendelax.plugins.scan.options import ScanOptions
-from mendelax.plugins.scan.people import PeopleTable, as_numbers, rank_normalised
-from mendelax.plugins.scan.scores import Sample
-from mendelax.plugins.scan.variants import LABELS, first_fault, labels_of, z_columns
+from mendelax.options import FilePath
+from mendelax.plugins.scan.people import Cohort
+from mendelax.plugins.scan.statistics import (
+    SMALLEST_EIGENVALUE,
+    PerVariant,
+    Square,
+    ZScores,
+    as_correlation,
+    check_not_singular,
+)
+from mendelax.plugins.scan.variants import (
+    LABELS,
+    MONOMORPHIC,
+    ChunkReader,
+    ScanInput,
+    chunk_size,
+    first_fault,
+    labels_of,
+    z_columns,
+)
 
+TOO_FEW = "too few people"
+COLLINEAR = "the covariates determine the genotype"
+SINGULAR = "the traits are collinear in the people called"
+
+# Products are summed in float32, so a sum of squares this far below its parts is rounding.
+_ROUNDING = 1e-4
+# Keeps a covariate harmless when it does not vary in the people called.
+_RIDGE = 1e-7
 _MOST_VARIANTS_AT_ONCE = 4096
 _MOST_CROSS_PRODUCTS = 1 << 21
 _MOST_THREADS = 8
 _LABEL_COLUMNS = {name: name for name in LABELS} | {"variant": "id"}
 
 
-def from_genotypes(
-    options: ScanOptions, check: CheckTraits, partitions: bool, notes: Findings
-) -> ScanInput:
-    """`partitions` says whether each variant's own correlation will be needed."""
-    pheno, covar = _tables(options)
-    traits, name = pheno.values.columns, str(options.genotypes)
-    check(len(traits))
-    parts = _open(options.genotypes)
-    sample = _sample(pheno, covar, parts[0].people, options, notes)
-    most = int(
-        np.clip(_MOST_CROSS_PRODUCTS // sample.basis.shape[1] ** 2, 16, _MOST_VARIANTS_AT_ONCE)
-    )
+class Associations(NamedTuple):
+    """Each variant's association with the traits. Numbers mean nothing where there is a fault.
 
-    regress = partial(_regressed, sample=sample, traits=traits, partitions=partitions)
+    Attributes:
+        variance: The genotype's, once the covariates are regressed out.
+        form: z' R⁻¹ z, where R is the traits' `correlation` in the people called.
+        faults: By status, the variants that have it.
+    """
 
-    def in_parts(needed: Callable[[int], bool]) -> Iterator[Part]:
-        numbers = itertools.count()
-        for files in parts:
-            for pieces in _grouped(files.stretches(sample.places, most), chunk_size(len(traits))):
-                if not needed(next(numbers)):
-                    yield pl.DataFrame
-                elif files.seekable:
-                    yield partial(regress, list(pieces))
-                else:
-                    yield regress(pieces).clone
-
-    sizes = [part.size for part in parts]
-    return ScanInput(
-        name,
-        traits,
-        (part() for part in in_parts(lambda _: True)),
-        {f"genotypes {path.name}": path for part in parts for path in part.files},
-        sample.correlation,
-        None if None in sizes else sum(filter(None, sizes)),
-        sample.covariates,
-        in_parts,
-    )
+    n: PerVariant
+    frequency: PerVariant
+    variance: PerVariant
+    z: ZScores
+    form: PerVariant
+    correlation: Square
+    faults: dict[str, Bool[np.ndarray, " variant"]]
 
 
-def _open(source: str | Path) -> list[Genotypes]:
+class _Sums(NamedTuple):
+    """Sums over people, for each variant of a block.
+
+    Attributes:
+        offset: What was taken from each dosage first.
+        products, squares: Of the dosages with the basis, and with themselves.
+        grams: For each variant with `missing` calls, the basis' own product over those people.
+    """
+
+    offset: np.ndarray
+    products: np.ndarray
+    squares: np.ndarray
+    missing: np.ndarray
+    grams: list[np.ndarray]
+
+
+@dataclass(frozen=True, eq=False)
+class Regression:
+    """The traits and covariates of the people analysed, ready for any variant's genotypes.
+
+    Attributes:
+        places: Where they are in the genotype file, in increasing order.
+        basis: Orthonormal: a constant, the covariates, then the traits.
+        loadings: Turn the basis' trait columns into the standardised residual traits.
+    """
+
+    places: Places
+    basis: Float[np.ndarray, "person column"]
+    loadings: Square
+
+    @classmethod
+    def of(cls, cohort: Cohort, names: Sequence[str], source: str) -> Self:
+        """Regress the covariates out of the traits, whose `names` and `source` are for messages."""
+        places, traits, covariates = cohort
+        known = _span(covariates)
+        if len(places) < known.shape[1] + len(names) + 2:
+            raise InputError(
+                f"{source}: only {len(places):,} genotyped people have every trait and covariate, "
+                "too few for so many columns. Choose fewer with --traits or --covariates.",
+                "too-few-people",
+            )
+        centred = traits - traits.mean(axis=0)
+        residuals = centred - known @ (known.T @ centred)
+        spread = np.linalg.norm(residuals, axis=0)
+        if (flat := spread <= 1e-10 * np.linalg.norm(traits, axis=0)).any():
+            raise InputError(
+                f"{source}: {names[flat.argmax()]} is constant, or the covariates determine it. "
+                "Leave it out with --traits.",
+                "constant-trait",
+            )
+        own, loadings = np.linalg.qr(residuals / spread)
+        check_not_singular(loadings.T @ loadings, names, f"{source}: the traits' correlation")
+        return cls(places, np.hstack([known, own]), loadings)
+
+    @property
+    def covariates(self) -> int:
+        """How many there are, without those that the others determine."""
+        return self.basis.shape[1] - len(self.loadings) - 1
+
+    @property
+    def correlation(self) -> Square:
+        """That of the residual traits."""
+        return self.loadings.T @ self.loadings
+
+    def associations(self, blocks: Iterable[Dosages]) -> Associations:
+        """Regress blocks of dosages, with NaN for missing. It overwrites them."""
+        each = [self._sums(block) for block in blocks]
+        offset, products, squares, missing = (
+            np.concatenate([sums[k] for sums in each], dtype=float) for k in range(4)
+        )
+        n, total = len(self.places) - missing, products[:, 0].copy()
+        products[:, 0] /= np.sqrt(len(self.places))
+        lost = [gram for sums in each for gram in sums.grams]
+        explained, cross, traits = self._adjusted(products, missing > 0, lost)
+        with np.errstate(all="ignore"):
+            spread, left = squares - total**2 / n, squares - explained
+            degrees = n - self.covariates
+            scale = np.sqrt(np.diagonal(traits, axis1=1, axis2=2))
+            z = cross / scale * np.sqrt(degrees / left)[:, None]
+            correlation, form, singular = self._forms(z, as_correlation(traits), scale, missing > 0)
+            faults = {
+                TOO_FEW: degrees < len(self.loadings) + 3,
+                MONOMORPHIC: spread <= _ROUNDING * squares,
+                COLLINEAR: left <= _ROUNDING * squares,
+                SINGULAR: singular,
+            }
+            frequency = np.clip((offset + total / n) / 2, 0, 1)
+            return Associations(n, frequency, left / degrees, z, form, correlation, faults)
+
+    @cached_property
+    def _basis_in_float32(self) -> np.ndarray:
+        """Its constant is one, which sums whole genotypes exactly."""
+        basis = self.basis.astype(np.float32)
+        basis[:, 0] = 1
+        return basis
+
+    def _sums(self, dosages: Dosages) -> _Sums:
+        # Near zero, the common genotype adds no rounding error.
+        some = dosages[:, :: len(self.places) // 32 + 1].copy()
+        called = np.maximum((some >= 0).sum(axis=1, dtype=np.float32), 1)
+        offset = np.rint(np.fmax(some, 0).sum(axis=1) / called)
+        dosages -= offset[:, None]
+        squares, missing, grams = np.vecdot(dosages, dosages), np.zeros(len(dosages)), []
+        for variant in np.flatnonzero(np.isnan(squares)):
+            row = dosages[variant]
+            absent = np.isnan(row).nonzero()[0]
+            row[absent] = 0
+            rows = self.basis.take(absent, axis=0)
+            squares[variant], missing[variant] = row @ row, len(absent)
+            grams.append(rows.T @ rows)
+        return _Sums(offset, dosages @ self._basis_in_float32, squares, missing, grams)
+
+    def _adjusted(
+        self, products: np.ndarray, gaps: np.ndarray, lost: list[np.ndarray]
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The genotype's sum of squares on the covariates, and residual products with traits."""
+        known, loadings = self.covariates + 1, self.loadings
+        explained, cross = (products[:, :known] ** 2).sum(axis=1), products[:, known:].copy()
+        traits = np.tile(self.correlation, (len(products), 1, 1))
+        if lost:
+            gram = np.eye(products.shape[1]) - np.stack(lost)
+            sides = np.concatenate([products[gaps, :known, None], gram[:, :known, known:]], 2)
+            fitted = sides.mT @ np.linalg.solve(
+                gram[:, :known, :known] + _RIDGE * np.eye(known), sides
+            )
+            explained[gaps] = fitted[:, 0, 0]
+            cross[gaps] -= fitted[:, 0, 1:]
+            traits[gaps] = loadings.T @ (gram[:, known:, known:] - fitted[:, 1:, 1:]) @ loadings
+        return explained, cross @ loadings, traits
+
+    def _forms(
+        self, z: np.ndarray, correlation: np.ndarray, scale: np.ndarray, gaps: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Usable correlations, z' R⁻¹ z, and which variants' own correlation was singular."""
+        singular = ~(scale.min(axis=1) > 10 * np.sqrt(_RIDGE))
+        own = gaps & ~singular
+        singular[own] = np.linalg.eigvalsh(correlation[own])[:, 0] < SMALLEST_EIGENVALUE
+        correlation[singular], own = self.correlation, gaps & ~singular
+        solved = z @ np.linalg.inv(self.correlation)
+        solved[own] = np.linalg.solve(correlation[own], z[own, :, None])[..., 0]
+        return correlation, np.maximum(np.vecdot(z, solved), 0), singular
+
+
+def _span(covariates: np.ndarray) -> np.ndarray:
+    """An orthonormal basis for a constant and the covariates, without those that are redundant."""
+    varying = covariates[:, (covariates != covariates[:1]).any(axis=0)]
+    centred = varying - varying.mean(axis=0)
+    vectors, values, _ = np.linalg.svd(centred / np.linalg.norm(centred, axis=0), False)
+    constant = np.full((len(covariates), 1), len(covariates) ** -0.5)
+    return np.hstack([constant, vectors[:, values > 1e-8]])
+
+
+def open_genotypes(source: FilePath) -> list[Genotypes]:
     """Open genotypes by their prefix or by any of their files. A prefix may cover chromosomes."""
     found = genotype_files(Path(source).expanduser(), READERS)
     if not found:
@@ -86,87 +245,91 @@ def _open(source: str | Path) -> list[Genotypes]:
     return sets
 
 
-def _grouped(pieces: Iterable[Stretch], size: int) -> Iterator[Iterator[Stretch]]:
-    """Runs of about `size` variants. None is held, as the pieces of a VCF hold their dosages."""
+def from_genotypes(
+    name: str,
+    sets: Sequence[Genotypes],
+    regression: Regression,
+    traits: list[str],
+    keep_correlation: bool,
+) -> ScanInput:
+    """A scan's input, whose chunks are read and regressed by whichever machine scores them.
+
+    Args:
+        name: What messages call the genotypes.
+        sets: From `open_genotypes`.
+        regression: Of the people to analyse.
+        traits: The names of its traits.
+        keep_correlation: Give each variant the traits' correlation in the people called.
+    """
+    columns = regression.basis.shape[1]
+    most = int(np.clip(_MOST_CROSS_PRODUCTS // columns**2, 16, _MOST_VARIANTS_AT_ONCE))
+    regress = partial(_regressed, partial(_rows, regression, traits, keep_correlation))
+
+    def readers(needed: Callable[[int], bool]) -> Iterator[ChunkReader]:
+        numbers = itertools.count()
+        for files in sets:
+            stretches = files.stretches(regression.places, most)
+            for group in _grouped(stretches, chunk_size(len(traits))):
+                if not needed(next(numbers)):
+                    yield pl.DataFrame
+                elif files.seekable:
+                    yield partial(regress, list(group))
+                else:
+                    yield regress(group).clone
+
+    sizes = [files.size for files in sets]
+    return ScanInput(
+        name,
+        traits,
+        frames=(read() for read in readers(lambda _: True)),
+        correlation=regression.correlation,
+        size=None if None in sizes else sum(filter(None, sizes)),
+        covariates=regression.covariates,
+        own_readers=readers,
+    )
+
+
+def _grouped(stretches: Iterable[Stretch], size: int) -> Iterator[Iterator[Stretch]]:
+    """Runs of about `size` variants. None is held, as a VCF's stretches hold their dosages."""
     start = 0
 
-    def number(piece: Stretch) -> int:
+    def number(stretch: Stretch) -> int:
         nonlocal start
-        start += len(piece.variants)
+        start += len(stretch.variants)
         return (start - 1) // size
 
-    return (group for _, group in itertools.groupby(pieces, number))
+    return (group for _, group in itertools.groupby(stretches, number))
 
 
-def _regressed(pieces: Iterable[Stretch], **context: Any) -> pl.DataFrame:
+def _regressed(
+    rows_of: Callable[[Stretch], pl.DataFrame], stretches: Iterable[Stretch]
+) -> pl.DataFrame:
     with serial_blas:
-        each = ahead(partial(_scored, **context), pieces, min(cpu_cores(), _MOST_THREADS))
-        return pl.concat(each, rechunk=True)
+        return pl.concat(ahead(rows_of, stretches, min(cpu_cores(), _MOST_THREADS)), rechunk=True)
 
 
-def _tables(options: ScanOptions) -> tuple[PeopleTable, PeopleTable | None]:
-    traits, covariates = options.names("traits"), options.names("covariates")
-    pheno = PeopleTable.read(options.pheno, traits, "pheno")
-    if options.covar is None and covariates is None:
-        return pheno, None
-    if options.covar is not None:
-        return pheno, PeopleTable.read(options.covar, covariates, "covar")
-    covar = PeopleTable.read(options.pheno, covariates, "pheno")
-    if traits is None:
-        pheno = replace(pheno, values=pheno.values.drop(covar.values.columns))
-    return pheno, covar
-
-
-def _sample(
-    pheno: PeopleTable,
-    covar: PeopleTable | None,
-    people: pl.DataFrame,
-    options: ScanOptions,
-    notes: Findings,
-) -> Sample:
-    name, names = str(options.genotypes), pheno.values.columns
-    traits, remarks = as_numbers(pheno.in_order_of(people, name), people["person"], pheno.name)
-    covariates = np.empty((len(people), 0))
-    if covar is not None:
-        values = covar.in_order_of(people, name)
-        covariates, more = as_numbers(values, people["person"], covar.name, categories=True)
-        remarks += more
-    notes.remark(*remarks)
-    absent = np.isnan(traits)
-    places = np.flatnonzero(~absent.any(axis=1) & ~np.isnan(covariates).any(axis=1))
-    if not len(places):
-        raise InputError(
-            f"{pheno.name}: nobody genotyped has every trait and covariate. Choose fewer with "
-            "--traits or --covariates."
-        )
-    traits = rank_normalised(traits[places]) if options.rank_normalise else traits[places]
-    sample = Sample.of(places, traits, covariates[places], names, pheno.name)
-    notes.remark(
-        f"{len(places):,} of {len(people):,} genotyped people were analysed, with "
-        f"{len(names)} traits and {sample.covariates} covariates."
-    )
-    if lost := int((~absent.all(axis=1)).sum()) - len(places):
-        notes.warn(f"{lost:,} people were left out for lacking a trait or a covariate.")
-    return sample
-
-
-def _scored(piece: Stretch, sample: Sample, traits: list[str], partitions: bool) -> pl.DataFrame:
-    scores, rows = sample.score(piece.blocks()), labels_of(piece.variants, _LABEL_COLUMNS)
+def _rows(
+    regression: Regression, traits: list[str], keep_correlation: bool, stretch: Stretch
+) -> pl.DataFrame:
+    found = regression.associations(stretch.blocks())
+    rows = labels_of(stretch.variants, _LABEL_COLUMNS)
     several = pl.col("effect_allele").str.contains(",", literal=True)
-    faults = [(pl.Series(holds), message) for message, holds in scores.faults.items()]
+    faults = [(pl.Series(holds), message) for message, holds in found.faults.items()]
     rows = rows.with_columns(
-        maf=np.minimum(scores.frequency, 1 - scores.frequency),
-        n=scores.n,
-        **dict(zip(z_columns(traits), scores.z.T, strict=True)),
+        maf=np.minimum(found.frequency, 1 - found.frequency),
+        n=found.n,
+        **dict(zip(z_columns(traits), found.z.T, strict=True)),
         status=first_fault([(several, "more than two alleles"), *faults]),
-        variance=scores.variance,
-        form=scores.form,
+        variance=found.variance,
+        form=found.form,
     )
     sound = pl.col("status").is_null()
     rows = rows.with_columns(
         *(pl.when(sound).then(name).alias(name) for name in z_columns(traits)),
         maf=pl.when(~several.fill_null(False)).then("maf"),
     )
-    if not partitions:
+    if "ploidy_unknown" in stretch.variants:
+        rows = rows.with_columns(stretch.variants["ploidy_unknown"])
+    if not keep_correlation:
         return rows
-    return rows.with_columns(correlation=pl.Series(scores.correlation.reshape(len(rows), -1)))
+    return rows.with_columns(correlation=pl.Series(found.correlation.reshape(len(rows), -1)))

@@ -1,122 +1,194 @@
-"""The options of a scan. Light to import, because `--help` shows their defaults."""
+"""The options of `scan`."""
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
-from numbers import Real
-from typing import Any
+from typing import TYPE_CHECKING, Literal, Union
 
 from mendelax.errors import InputError
-from mendelax.io.gwas.options import Columns, flag, listed_values, said_of_file
+from mendelax.io.gwas.options import TraitFileOptions
+from mendelax.options import (
+    FilePath,
+    Options,
+    TableSource,
+    argument,
+    declared_options,
+    flag,
+    listed_values,
+    option,
+)
+from mendelax.runtime.options import ClusterOptions
+from mendelax.text_lists import split_list
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+    from mendelax.kernel.method import Method
 
 TABLE, FILES, GENOTYPES = "a z table", "GWAS files", "--genotypes"
-CHOICES = {
-    "empirical_bayes": ("known", "discovered"),
-    "format": ("tsv", "parquet"),
-    "harmonise_action": (1, 2, 3),
+MethodChoice = Union[str, "Method", type["Method"]]
+# A list of names has commas between them on the command line, and is not repeated.
+_ONCE = {"action": None}
+
+
+class SummaryOptions(Options):
+    """The options for a z table or GWAS files."""
+
+    heading = "from summary statistics"
+
+    correlation: Union[TableSource, "ArrayLike", None] = option(
+        "that of the z-scores at variants with no effect; by default it is estimated",
+        default=None,
+        metavar="FILE",
+        role="input",
+    )
+    t_statistics: bool = option(
+        "the z-scores are t statistics of linear regressions, which matters in small studies",
+        default=False,
+    )
+
+
+class JoinOptions(TraitFileOptions):
+    """The options for GWAS files."""
+
+    heading = TraitFileOptions.heading
+
+    gwas_build: str | Sequence[str | None] | None = option(
+        "GRCh37 or GRCh38, if the file does not say", default=None, metavar="BUILD"
+    )
+    harmonise_action: Literal[1, 2, 3] = option(
+        "for palindromic variants: 1 trusts the letters, 2 infers the strand from frequencies and "
+        "the other variants, 3 gives them a status",
+        default=2,
+    )
+
+
+class CohortOptions(Options):
+    """The options for genotypes."""
+
+    heading = "from genotypes"
+
+    genotypes: FilePath | None = option(
+        "PLINK 1 or 2 files, a VCF or a BGEN file", default=None, metavar="PREFIX", role="input"
+    )
+    pheno: TableSource | None = option(
+        "a table with IID and the traits", default=None, metavar="FILE", role="input"
+    )
+    covar: TableSource | None = option(
+        "a table with IID and covariates", default=None, metavar="FILE", role="input"
+    )
+    covariates: str | Sequence[str] | None = option(
+        "the columns of --covar to use, or without it, of --pheno",
+        default=None,
+        metavar="A,B",
+        cli=_ONCE,
+    )
+    rank_normalise: bool = option(
+        "replace each trait by the normal quantiles of its ranks", default=False
+    )
+
+
+class LeadOptions(Options):
+    """How leads are chosen, and what the prior is fitted to."""
+
+    heading = "leads and prior"
+
+    threshold: float = option("a lead's log10 BFav is above this", default=5.0, metavar="X")
+    window_kb: float = option(
+        "a lead is the strongest variant less than this far away",
+        default=500.0,
+        metavar="KB",
+        between=(0.001, math.inf),
+    )
+    min_n: float = option(
+        "a lead's sample size is above this", default=0.0, metavar="N", between=(0, math.inf)
+    )
+    known: TableSource | Sequence[str] | None = option(
+        "known hits, as ids or a table; leads far from all of them are novel",
+        default=None,
+        metavar="FILE",
+        role="input",
+        cli=_ONCE,
+    )
+    novel_kb: float = option(
+        "a novel lead is at least this far from every known hit",
+        default=1000.0,
+        metavar="KB",
+        between=(0.001, math.inf),
+    )
+    empirical_bayes: Literal["known", "discovered"] | None = option(
+        "fit the prior's weights to the --known hits, or to the leads of a first pass", default=None
+    )
+
+    def __check__(self) -> None:
+        if self.empirical_bayes == "known" and self.known is None:
+            message = "--empirical-bayes known needs the hits. Give --known FILE."
+            raise InputError(message, "bad-option")
+
+
+_ONLY_WITH: dict[type[Options], tuple[str, ...]] = {
+    SummaryOptions: (TABLE, FILES),
+    JoinOptions: (FILES,),
+    CohortOptions: (GENOTYPES,),
 }
-PER_FILE = ("gwas_format", "gwas_columns", "gwas_trait", "gwas_build", "gwas_n")
-_LEAST = {"threshold": -math.inf, "window_kb": 0.001, "novel_kb": 0.001, "min_n": 0, "gwas_n": 1}
-_ONLY_WITH = {
-    **dict.fromkeys(("correlation", "t_statistics"), (TABLE, FILES)),
-    **dict.fromkeys((*PER_FILE, "harmonise_action"), (FILES,)),
-    **dict.fromkeys(("pheno", "covar", "covariates", "rank_normalise"), (GENOTYPES,)),
-}
 
 
-@dataclass(frozen=True, kw_only=True)
-class ScanOptions:
-    """What to scan and how to choose leads. Tables may be paths or frames.
+class ScanOptions(SummaryOptions, JoinOptions, CohortOptions, LeadOptions, ClusterOptions):
+    """What to scan, by which method, and how to choose leads. Tables may be paths or frames."""
 
-    Attributes:
-        traits: The traits to use, in this order. By default, all.
-        correlation: The z-scores' null correlation, matched by name. By default it is estimated.
-        t_statistics: The z-scores are t statistics of linear regressions, which matters in small
-            studies.
-        gwas_format, gwas_columns, gwas_trait, gwas_build, gwas_n: As the `exposure_` options of
-            `mr`: one value for all the files, or a list with one for each.
-        harmonise_action: For palindromic variants: 1 trusts the letters, 2 uses frequencies and
-            what other variants show of the strand, 3 gives them a status.
-        genotypes: The prefix of PLINK files, a VCF or a BGEN file.
-        pheno, covar: Tables with an IID column.
-        covariates: The columns of `covar` to use; without `covar`, columns of `pheno`.
-        rank_normalise: Replace each trait by the normal quantiles of its ranks.
-        known: Known hits: ids, or a table of them. Leads far from all of them are novel.
-        empirical_bayes: Fit the prior weights to the "known" hits or to the "discovered" leads.
-        threshold: A lead's log10 BFav is above this.
-        window_kb: A lead is the strongest variant less than this far away.
-        novel_kb: A novel lead is at least this far from every known hit.
-        min_n: Only variants with a larger sample size compete to be leads.
-        format: Of the table of all variants in `out`: "tsv" or "parquet".
-    """
-
-    traits: str | Sequence[str] | None = None
-    correlation: Any = None
-    t_statistics: bool = False
-    gwas_format: str | Sequence[str | None] | None = None
-    gwas_columns: Columns | Sequence[Columns | None] | None = None
-    gwas_trait: str | Sequence[str | None] | None = None
-    gwas_build: str | Sequence[str | None] | None = None
-    gwas_n: float | Sequence[float | None] | None = None
-    harmonise_action: int = 2
-    genotypes: Any = None
-    pheno: Any = None
-    covar: Any = None
-    covariates: str | Sequence[str] | None = None
-    rank_normalise: bool = False
-    known: Any = None
-    empirical_bayes: str | None = None
-    threshold: float = 5.0
-    window_kb: float = 500.0
-    novel_kb: float = 1000.0
-    min_n: float = 0.0
-    format: str = "tsv"
+    data: TableSource | Sequence[TableSource] = argument(
+        "a z table, or a GWAS file per trait; none with --genotypes",
+        default=(),
+        variadic=True,
+        metavar="FILE",
+        role="input",
+    )
+    traits: str | Sequence[str] | None = option(
+        "the traits to use, in this order; by default, all", default=None, metavar="A,B", cli=_ONCE
+    )
+    method: MethodChoice = option(
+        "the `ScanMethod` that weighs the evidence and so chooses the leads",
+        default="stephens",
+        metavar="NAME",
+    )
+    model: MethodChoice | None = option(
+        "a model or an estimator to fit to each variant as well", default=None, metavar="NAME"
+    )
+    format: Literal["tsv", "parquet"] = option(
+        "that of the table of all variants in --out", default="tsv"
+    )
 
     def __post_init__(self) -> None:
-        for name, choices in CHOICES.items():
-            if name in self.changed() and (value := getattr(self, name)) not in choices:
-                known = ", ".join(map(str, choices))
-                raise InputError(f"{flag(name)} is {value!r}; choose from {known}.")
-        for name, least in _LEAST.items():
-            for value in listed_values(getattr(self, name)):
-                unsaid = name in PER_FILE and value is None
-                if not unsaid and not (isinstance(value, Real) and float(value) >= least):
-                    raise InputError(f"{flag(name)} is {value!r}; give a number from {least:g} up.")
-        if self.empirical_bayes == "known" and self.known is None:
-            raise InputError("--empirical-bayes known needs the hits. Give --known FILE.")
+        # The run knows its inputs by a flat list of them, and in an order that never changes.
+        flat = [table for each in listed_values(self.data) for table in listed_values(each)]
+        object.__setattr__(self, "data", flat)
+        if isinstance(self.known, set | frozenset):
+            object.__setattr__(self, "known", sorted(map(str, self.known)))
+        super().__post_init__()
 
-    def changed(self) -> dict[str, Any]:
-        """The options that differ from their defaults."""
-        values = ((option, getattr(self, option.name)) for option in fields(self))
-        return {
-            option.name: value
-            for option, value in values
-            if value is not option.default and (option.default is None or value != option.default)
-        }
+    def __check__(self) -> None:
+        if self.format != "tsv" and self.out is None:
+            message = "--format is that of the saved table. Give --out DIR, or leave it out."
+            raise InputError(message, "bad-option")
 
-    def kind_of_input(self, sources: int) -> str:
-        """Which of the three inputs this is. Options that it would ignore are refused."""
-        if bool(sources) == (self.genotypes is not None):
-            raise InputError(
-                "Give one of: a z table, a GWAS file per trait, or --genotypes with --pheno."
-            )
-        kind = (GENOTYPES, TABLE, FILES)[min(sources, 2)]
-        for name in self.changed():
-            if kind not in (kinds := _ONLY_WITH.get(name, (kind,))):
+    def kind_of_input(self) -> str:
+        """`TABLE`, `FILES` or `GENOTYPES`. Options that it would ignore are refused."""
+        if bool(self.data) == (self.genotypes is not None):
+            message = "Give one of: a z table, a GWAS file per trait, or --genotypes with --pheno."
+            raise InputError(message, "bad-option")
+        kind = (GENOTYPES, TABLE, FILES)[min(len(listed_values(self.data)), 2)]
+        for group, kinds in _ONLY_WITH.items():
+            given = self.changed().keys() & {each.name for each in declared_options(group)}
+            if given and kind not in kinds:
                 raise InputError(
-                    f"{flag(name)} goes with {' or '.join(kinds)}, not with {kind}. Leave it out."
+                    f"{flag(min(given))} goes with {' or '.join(kinds)}, not with {kind}. Leave it "
+                    "out.",
+                    "bad-option",
                 )
         if kind == GENOTYPES and self.pheno is None:
-            raise InputError("--genotypes needs the traits. Give --pheno FILE.")
+            raise InputError("--genotypes needs the traits. Give --pheno FILE.", "bad-option")
         return kind
 
-    def names(self, option: str) -> list[str] | None:
-        """An option that lists names, which may be one text with commas."""
+    def names(self, option: Literal["traits", "covariates"]) -> list[str] | None:
+        """The names that an option lists, or None if it was not given."""
         value = getattr(self, option)
-        if isinstance(value, str):
-            return [name.strip() for name in value.split(",")]
-        return None if value is None else list(value)
-
-    def for_file(self, number: int, files: int) -> dict[str, Any]:
-        """What was said about one GWAS file, without the `gwas_` in the names."""
-        return said_of_file({name: getattr(self, name) for name in PER_FILE}, "gwas", number, files)
+        return None if value is None else split_list(value)

@@ -1,19 +1,24 @@
 """Phenotypes and covariates, matched by id to the people of a genotype file."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, Self
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
 
 import numpy as np
 import polars as pl
+from jaxtyping import Float, Int
 from scipy.special import ndtri
 
 from mendelax.errors import InputError
+from mendelax.findings import Finding, Findings, note, routine
 from mendelax.genetics.formats import column_key
+from mendelax.io import phenotypes
 from mendelax.io.cells import decimal_mark, label, not_a_number, parse_numbers, respellings
 from mendelax.io.sources import open_table
-from mendelax.io.tables import all_rows, check_distinct, listed
+from mendelax.io.tables import all_rows, check_distinct
+from mendelax.options import TableSource
 from mendelax.plugins.scan.variants import choose
+from mendelax.text_lists import listed
 
 MOST_LEVELS = 200
 MOST_COLUMNS = 1000
@@ -23,7 +28,8 @@ _PERSON_KEYS = (
 )
 _FAMILY_KEYS = ("fid", "familyid", "id1")
 _PEDIGREE_KEYS = ("sid", "pat", "mat")
-_PLINK_MISSING = -9
+
+Values = Float[np.ndarray, "person column"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,20 +39,24 @@ class PeopleTable:
     Attributes:
         ids: `family`, which may be null, and `person`.
         values: The columns in use, as written.
+        plink_header: Its columns begin as those of PLINK's files do.
     """
 
     name: str
     ids: pl.DataFrame
     values: pl.DataFrame
+    plink_header: bool
 
     @classmethod
-    def read(cls, source: Any, wanted: Sequence[str] | None, role: str) -> Self:
+    def read(cls, source: TableSource, wanted: Sequence[str] | None, role: str) -> Self:
+        """Read the `wanted` columns, or all. Messages call a frame by its `role`."""
         table = open_table(source, {*_PERSON_KEYS, *_FAMILY_KEYS}.__contains__, role)
         person, family = table.find(*_PERSON_KEYS), table.find(*_FAMILY_KEYS)
         if person is None:
             raise InputError(
                 f"{table.name} has no IID column; it has {listed(table.names)}. People are matched "
-                "by id, so add a header such as FID IID HDL LDL."
+                "by id, so add a header such as FID IID HDL LDL.",
+                "missing-column",
             )
         frame = all_rows(table)
         others = [
@@ -60,8 +70,19 @@ class PeopleTable:
             person=_id(frame[person]),
         )
         if not (used := [others[k] for k in choose(others, wanted, table.name)]):
-            raise InputError(f"{table.name} has only ids. Add a column of values.")
-        return cls(table.name, ids, frame.select(used))
+            raise InputError(
+                f"{table.name} has only ids. Add a column of values.", "missing-column"
+            )
+        return cls(table.name, ids, frame.select(used), phenotypes.has_plink_header(table.names))
+
+    def diseases(self) -> list[str]:
+        """The traits in which, as in PLINK, 0 is missing, 1 a control and 2 a case."""
+        mark = decimal_mark(self.values)
+        return [
+            column.name
+            for column in self.values
+            if self.plink_header and phenotypes.is_plink_disease(parse_numbers(column, mark)[0])
+        ]
 
     def in_order_of(self, people: pl.DataFrame, genotypes: str) -> pl.DataFrame:
         """The values for each of a genotype file's people; null for those not listed."""
@@ -77,16 +98,86 @@ class PeopleTable:
             if len(twice := each.filter(pl.struct(on).is_duplicated())):
                 raise InputError(
                     f"{name} lists {twice['person'][0]} more than once. Keep one row per person, "
-                    "or tell them apart by FID in both files."
+                    "or tell them apart by FID in both files.",
+                    "repeated-person",
                 )
         rows = people.join(ours, on=on, how="left", maintain_order="left")["row"]
         if rows.is_null().all():
             raise InputError(
                 f"{self.name} and {genotypes} share no sample id: one has "
                 f"{listed(self.ids['person'][:3].to_list())} and the other "
-                f"{listed(people['person'][:3].to_list())}. Use the same ids in both."
+                f"{listed(people['person'][:3].to_list())}. Use the same ids in both.",
+                "no-shared-people",
             )
         return self.values.select(pl.all().gather(rows))
+
+
+class Cohort(NamedTuple):
+    """The genotyped people who have every trait and covariate.
+
+    Attributes:
+        places: Where they are in the genotype file, in increasing order.
+    """
+
+    places: Int[np.ndarray, " person"]
+    traits: Values
+    covariates: Values
+
+
+def read_tables(
+    pheno: TableSource,
+    traits: Sequence[str] | None,
+    covar: TableSource | None,
+    covariates: Sequence[str] | None,
+) -> tuple[PeopleTable, PeopleTable | None]:
+    """The traits and the covariates. Without `covar`, those named are columns of `pheno`."""
+    table = PeopleTable.read(pheno, traits, "pheno")
+    if covar is not None:
+        return table, PeopleTable.read(covar, covariates, "covar")
+    if covariates is None:
+        return table, None
+    named = PeopleTable.read(pheno, covariates, "pheno")
+    if traits is None:
+        table = replace(table, values=table.values.drop(named.values.columns))
+    return table, named
+
+
+def complete_cohort(
+    pheno: PeopleTable,
+    covar: PeopleTable | None,
+    people: pl.DataFrame,
+    genotypes: str,
+    findings: Findings,
+) -> Cohort:
+    """Match the tables to a genotype file, and leave out the people who lack any value.
+
+    Args:
+        pheno, covar: From `read_tables`.
+        people: Those of the genotype file.
+        genotypes: Its name, for messages.
+        findings: Is told how values were read, and how many people were left out.
+    """
+    traits, said = as_numbers(pheno.in_order_of(people, genotypes), people["person"], pheno.name)
+    diseases = pheno.diseases()
+    traits[(traits == 0) & np.isin(pheno.values.columns, diseases)] = np.nan
+    findings.add(*said, phenotypes.plink_disease_note(pheno.name, diseases))
+    covariates = np.empty((len(people), 0))
+    if covar is not None:
+        values = covar.in_order_of(people, genotypes)
+        covariates, said = as_numbers(values, people["person"], covar.name, categories=True)
+        findings.add(*said)
+    absent = np.isnan(traits)
+    places = np.flatnonzero(~absent.any(axis=1) & ~np.isnan(covariates).any(axis=1))
+    if not len(places):
+        raise InputError(
+            f"{pheno.name}: nobody genotyped has every trait and covariate. Choose fewer with "
+            "--traits or --covariates.",
+            "too-few-people",
+        )
+    if lost := int((~absent.all(axis=1)).sum()) - len(places):
+        message = f"{lost:,} people were left out for lacking a trait or a covariate."
+        findings.add(note("people-left-out", message))
+    return Cohort(places, traits[places], covariates[places])
 
 
 def _id(column: pl.Series) -> pl.Series:
@@ -96,35 +187,45 @@ def _id(column: pl.Series) -> pl.Series:
 
 def as_numbers(
     values: pl.DataFrame, persons: pl.Series, source: str, categories: bool = False
-) -> tuple[np.ndarray, list[str]]:
-    """(person, column) with NaN for missing, and notes. With `categories`, text is indicators."""
-    mark, notes = decimal_mark(values), []
+) -> tuple[Values, list[Finding | None]]:
+    """Read a table's cells.
+
+    Args:
+        values: The columns, as written.
+        persons, source: The rows' ids and the table's name, for messages.
+        categories: Give a column of text an indicator for each of its values.
+
+    Returns:
+        The numbers, with NaN for missing, and what to say of how they were read.
+    """
+    mark, coded = decimal_mark(values), []
     columns: list[np.ndarray] = []
+    said: list[Finding | None] = []
     for column in values:
         _check_width(columns, source)
-        numbers, bad = parse_numbers(column, mark)
-        text = pl.select(label(pl.lit(column))).to_series()
-        if bad is not None and categories and 2 * numbers.count() < text.count():
-            text = text.replace(respellings(text))
-            columns.append(_indicators(text.replace(str(_PLINK_MISSING), None), source))
-            notes.append(f"{source}: {column.name} was read as categories.")
+        written, bad = parse_numbers(column, mark)
+        numbers = phenotypes.without_missing_code(written)
+        if numbers.null_count() > written.null_count():
+            coded.append(column.name)
+        if bad is None:
+            array = numbers.to_numpy()
+            columns.append(np.where(np.isinf(array), np.nan, array)[:, None])
             continue
-        if bad is not None:
+        text = phenotypes.without_missing_code(pl.select(label(pl.lit(column))).to_series())
+        if not categories or 2 * numbers.count() >= text.count():
             raise not_a_number(source, column.name, f"the row of {persons[bad]}", str(column[bad]))
-        array = numbers.to_numpy(writable=True)
-        if (coded := array == _PLINK_MISSING).any():
-            notes.append(f"{source}: -9 in {column.name} was read as missing, as in PLINK.")
-        array[coded | np.isinf(array)] = np.nan
-        columns.append(array[:, None])
+        columns.append(_indicators(text.replace(respellings(text)), source))
+        said.append(routine("categories", f"{source}: {column.name} was read as categories."))
     _check_width(columns, source)
-    return np.hstack(columns), notes
+    return np.hstack(columns), [*said, phenotypes.missing_code_note(source, coded)]
 
 
 def _check_width(columns: list[np.ndarray], source: str) -> None:
     if sum(each.shape[1] for each in columns) > MOST_COLUMNS:
         raise InputError(
             f"{source} has over {MOST_COLUMNS:,} columns, counting each category, which is the "
-            "limit. Choose some with --traits or --covariates."
+            "limit. Choose some with --traits or --covariates.",
+            "over-limit",
         )
 
 
@@ -132,13 +233,14 @@ def _indicators(text: pl.Series, source: str) -> np.ndarray:
     if (levels := text.drop_nulls().n_unique()) > MOST_LEVELS:
         raise InputError(
             f"{source}: {text.name} is text with {levels:,} values, over the limit of "
-            f"{MOST_LEVELS} categories. Choose the covariates with --covariates."
+            f"{MOST_LEVELS} categories. Choose the covariates with --covariates.",
+            "over-limit",
         )
     codes = text.rank("dense").cast(pl.Float64).to_numpy()[:, None]
     return np.where(np.isnan(codes), np.nan, codes == np.arange(1, levels + 1))
 
 
-def rank_normalised(traits: np.ndarray) -> np.ndarray:
+def rank_normalised(traits: Values) -> Values:
     """Each column as normal quantiles of its ranks. Ties share their mean rank."""
     ranks = pl.DataFrame(traits, orient="row").select(pl.all().rank()).to_numpy()
     return ndtri((ranks - 0.5) / len(traits))

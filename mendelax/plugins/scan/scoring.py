@@ -1,25 +1,34 @@
-"""From a chunk of variants to its rows of results."""
+"""From a chunk of variants to its rows of results, on whichever machine takes it."""
 
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
 
+import jax
 import numpy as np
 import polars as pl
 
-from mendelax.findings import OK
-from mendelax.kernel.data import DataSets
+from mendelax.errors import InputError
+from mendelax.findings import OK, Finding, doubt, routine
+from mendelax.kernel.data import DataSets, identities_of
+from mendelax.kernel.devices import choose_devices
 from mendelax.kernel.engine import Engine
-from mendelax.plugins.scan.classical import chi_squared_log_p, f_log_p
-from mendelax.plugins.scan.correlation import quadratic_form
-from mendelax.plugins.scan.scores import MONOMORPHIC
-from mendelax.plugins.scan.stephens.method import ScanTask
-from mendelax.plugins.scan.stephens.partitions import partition_names
-from mendelax.plugins.scan.variants import LABELS, first_fault, z_columns
+from mendelax.kernel.estimator import EstimatorTask
+from mendelax.kernel.method import Method
+from mendelax.kernel.results import Results, element_name
+from mendelax.kernel.sampler import Sampler
+from mendelax.plugins.scan.models import Columns, ScanMethod
+from mendelax.plugins.scan.statistics import Square, chi_squared_log_p, f_log_p, quadratic_form
+from mendelax.plugins.scan.variants import LABELS, MONOMORPHIC, ChunkReader, first_fault, z_columns
+from mendelax.runtime.fitting import Fitter
+from mendelax.runtime.tables import frame_of
 
-CLASSES = ("unassociated", "direct", "indirect")
-_FIRST = ("log10_bf_av", "log10_bf_uni", "log10_bf_all", "best_partition")
-
-Columns = dict[str, np.ndarray]
+OFFERED = ("z", "beta", "se", "correlation", "n", "maf")
+_SUMMARIES = ("estimate", "se", "lower", "upper")
+_FITS_AT_ONCE = 4096
+_PLOIDY_UNKNOWN = doubt(
+    "ploidy-unknown",
+    "dosages on X have no GT field to say who is haploid; export them with one",
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,16 +36,19 @@ class Scorer:
     """Scores any chunk of one input, independently of the others.
 
     Attributes:
-        covariates: As for `ScanInput`.
+        correlation, covariates: As for `ScanInput`.
+        prior: From the method's `fit_prior`, if its own is not to be used.
     """
 
     traits: list[str]
+    correlation: Square
     covariates: int | None
-    task: ScanTask
+    method: ScanMethod
     engine: Engine
+    prior: Columns | None = None
 
     def usable(self, chunk: pl.DataFrame) -> tuple[pl.Series, Columns]:
-        """Every variant's status, and the columns of `ScanTask` for those that are ok."""
+        """Every variant's status, and the columns of `ScanMethod` for those that are ok."""
         traits = self.traits
         z = chunk.select(z_columns(traits)).to_numpy(order="c")
         maf, n = chunk["maf"].to_numpy(), chunk["n"].to_numpy() - (self.covariates or 0)
@@ -44,7 +56,7 @@ class Scorer:
             with np.errstate(all="ignore"):
                 own = {
                     "variance": 2 * maf * (1 - maf),
-                    "form": quadratic_form(z, self.task.correlation),
+                    "form": quadratic_form(z, self.correlation),
                 }
         else:
             own = {name: chunk[name].to_numpy() for name in ("variance", "form")}
@@ -64,52 +76,40 @@ class Scorer:
         return status, {name: values[ok] for name, values in ({"z": z, "n": n} | own).items()}
 
     def score(self, chunk: pl.DataFrame) -> pl.DataFrame:
+        """A row for each variant, with nulls for the results of those that are not usable."""
         status, columns = self.usable(chunk)
-        found = self._named(self._bayes_factors(columns)) | self._p_values(columns)
-        results = on_rows(pl.DataFrame(found), status == OK)
-        first = [name for name in _FIRST if name in found]
-        z = z_columns(self.traits)
+        found = self.method.result_columns(self._estimates(columns), self.traits)
+        results = _on_rows(pl.DataFrame({**found, **self._p_values(columns)}), status == OK)
+        first, z = list(self.method.headline), z_columns(self.traits)
         given = chunk.with_columns(pl.col("maf", "n", *z).fill_nan(None))
         return pl.DataFrame(
             [*given[*LABELS, "maf", "n"], *results[first], status, *results.drop(first), *given[z]]
         )
 
-    def _bayes_factors(self, columns: Columns) -> Columns:
-        count, size = len(columns["n"]), self.task.lane_size
-        if not count:
-            # One lane is still run, so that the chunk has the same columns as any other.
-            columns = {name: np.zeros((1, *each.shape[1:])) for name, each in columns.items()}
-        sizes = np.diff([*range(0, len(columns["n"]), size), len(columns["n"])])
-        lanes = np.arange(len(sizes))
-        sets, outputs = DataSets(columns, sizes, lanes.astype(np.uint64)), []
-        # The engine takes the short last lane first, so lanes are put back in order.
-        for done, output in self.engine.stream(self.task, sets, lanes):
-            rows = output["per_row"]
-            outputs += [(lane, {k: v[at] for k, v in rows.items()}) for at, lane in enumerate(done)]
-        each = [rows for _, rows in sorted(outputs, key=lambda pair: pair[0])]
-        return {name: np.concatenate([rows[name] for rows in each])[:count] for name in each[0]}
+    def fit_prior(self, hits: Columns) -> Columns:
+        """The method's prior for these usable variants, fitted on the run's device."""
+        with jax.default_device(choose_devices(self.engine.device)[0]):
+            return self.method.fit_prior({"correlation": self.correlation} | hits)
 
-    def _named(self, found: Columns) -> dict[str, np.ndarray | pl.Series]:
-        if self.task.partitions is None:
-            return dict(found)
-        traits = self.traits
-        classes = found["classes"].reshape(-1, len(CLASSES), len(traits))
-        return {
-            **{name: found[name] for name in _FIRST[:3]},
-            "best_partition": self._partition_names.gather(found["best_partition"]),
-            "p_best_partition": found["p_best_partition"],
-            "best_class": pl.Series(["all", *(f"not {t}" for t in traits)])[found["best_class"]],
-            "p_best_class": found["p_best_class"],
-            **{
-                f"p_{name}_{trait}": classes[:, k, j]
-                for j, trait in enumerate(traits)
-                for k, name in enumerate(CLASSES)
-            },
+    def _estimates(self, columns: Columns) -> Columns:
+        count, length = len(columns["n"]), self.method.run_length(len(self.traits))
+        # Whole runs share one program. Without variants one is still run, to give the columns.
+        lanes = np.arange(max(-(-count // length), 1))
+        filled = {
+            name: np.resize(values, (len(lanes) * length, *values.shape[1:]))
+            for name, values in columns.items()
         }
-
-    @cached_property
-    def _partition_names(self) -> pl.Series:
-        return pl.Series(partition_names(self.task.traits))
+        constants = {}
+        if self.method.uses_correlation and "correlation" not in columns:
+            shape = (len(lanes), *self.correlation.shape)
+            constants["correlation"] = np.broadcast_to(self.correlation, shape)
+        sets = DataSets(filled, np.full(len(lanes), length), lanes.astype(np.uint64), constants)
+        task = EstimatorTask(self.method.with_prior(len(self.traits), self.prior), detail=True)
+        each = [output["per_row"] for _, output in self.engine.stream(task, sets, lanes)]
+        return {
+            name: np.concatenate([run for rows in each for run in rows[name]])[:count]
+            for name in each[0]
+        }
 
     def _p_values(self, columns: Columns) -> Columns:
         def test(form: np.ndarray, traits: int) -> np.ndarray:
@@ -118,12 +118,108 @@ class Scorer:
             return f_log_p(form, traits, columns["n"])
 
         alone = zip(self.traits, columns["z"].T, strict=True)
-        return {"neg_log10_p": test(columns["form"], self.task.traits)} | {
+        return {"neg_log10_p": test(columns["form"], len(self.traits))} | {
             f"neg_log10_p_{trait}": test(z**2, 1) for trait, z in alone
         }
 
 
-def on_rows(results: pl.DataFrame, present: pl.Series) -> pl.DataFrame:
+@dataclass(frozen=True, eq=False)
+class VariantModel:
+    """A model or an estimator whose data set is one row: a variant's `OFFERED` columns."""
+
+    name: str
+    method: Method
+    engine: Engine
+    sampler: str | Sampler
+    settings: Mapping[str, object]
+
+    def __post_init__(self) -> None:
+        if lacking := [name for name in self.method.columns if name not in OFFERED]:
+            raise InputError(
+                f"{self.name} needs the columns {', '.join(lacking)}, but a scan gives a model "
+                f"only {', '.join(OFFERED)}. Choose a per-variant model, such as shared-effect.",
+                "unsuitable-method",
+            )
+
+    def score(self, scorer: Scorer, chunk: pl.DataFrame) -> tuple[pl.DataFrame, list[Finding]]:
+        """The chunk's usual results with the model's beside them, and findings on its fits."""
+        rows = scorer.score(chunk)
+        ok, fits, fitter = rows["status"] == OK, [], None
+        for some in chunk.filter(ok).iter_slices(_FITS_AT_ONCE):
+            sets = _data_sets(scorer, some)
+            fitter = fitter or Fitter.plan(
+                self.name, self.method, sets, self.engine, self.sampler, self.settings
+            )
+            fits.append(frame_of(_result_columns(fitter.run(sets), scorer.traits)))
+        if fitter is None:
+            return rows, []
+        found = _on_rows(pl.concat(fits, how="diagonal"), ok)
+        flagged = (found["status"] != OK).any()
+        flag = pl.when(found["status"] != OK).then(f"{self.name}: " + found["status"])
+        found = found.drop("status").rename(lambda name: f"model_{name}" if name in rows else name)
+        findings = [
+            routine("sampler", f"{self.name}: sampled with {sampler.name} ({fitter.reason}).")
+            for sampler in fitter.samplers[:1]
+        ]
+        if flagged:
+            message = f"Some fits of {self.name} failed their checks. Their status says which."
+            findings.append(doubt("flagged-fits", message))
+        return rows.with_columns(status=flag.otherwise("status")).hstack(found), findings
+
+
+def _data_sets(scorer: Scorer, variants: pl.DataFrame) -> DataSets:
+    columns = scorer.usable(variants)[1]
+    z, shared = columns["z"], scorer.correlation
+    se = np.broadcast_to((columns["n"] * columns["variance"])[:, None] ** -0.5, z.shape)
+    # Constants are not padded, and a model's row holds them as it holds the columns.
+    constants = {
+        "correlation": columns.get("correlation", np.broadcast_to(shared, (len(z), *shared.shape))),
+        **{name: variants[name].to_numpy() for name in ("n", "maf")},
+    }
+    labels = variants.select("variant", "chromosome", "position").iter_rows()
+    sizes = np.ones(len(z), int)
+    return DataSets({"z": z, "beta": z * se, "se": se}, sizes, identities_of(labels), constants)
+
+
+def _result_columns(results: Results, traits: list[str]) -> Columns:
+    columns = {"status": results.status, "sampler": results.sampler}
+    for name, summary in (results.summary | results.row_summary).items():
+        shape = summary["estimate"].shape[1:]
+        for index in np.ndindex(shape):
+            per_trait = shape == (len(traits),)
+            element = f"{name}_{traits[index[0]]}" if per_trait else element_name(name, index)
+            columns |= {f"{element}_{key}": summary[key][:, *index] for key in _SUMMARIES}
+    return columns | {name: each for name, each in results.statistics.items() if each.ndim == 1}
+
+
+def scored_chunk(
+    read: ChunkReader, scorer: Scorer, model: VariantModel | None
+) -> dict[str, pl.DataFrame]:
+    """The work of one chunk.
+
+    Returns:
+        Its `rows` of results, and `findings` with the fields of `Finding`. The doubts among those
+        are already in the status of their own rows.
+    """
+    chunk = read()
+    rows, findings = model.score(scorer, chunk) if model else (scorer.score(chunk), [])
+    if "ploidy_unknown" in chunk and chunk["ploidy_unknown"].any():
+        unknown = pl.lit(chunk["ploidy_unknown"]) & pl.col(scorer.method.evidence).is_not_null()
+        rows = with_doubt(rows, unknown, _PLOIDY_UNKNOWN)
+        findings.append(_PLOIDY_UNKNOWN)
+    schema = pl.Schema(dict.fromkeys(("code", "severity", "message", "concerns"), pl.String))
+    schema["routine"] = pl.Boolean()
+    return {"rows": rows, "findings": pl.DataFrame(map(asdict, findings), schema)}
+
+
+def with_doubt(rows: pl.DataFrame, applies: pl.Expr, finding: Finding) -> pl.DataFrame:
+    """Add a finding to the status of the rows that it applies to."""
+    status, message = pl.col("status"), pl.lit(finding.message.removesuffix("."))
+    doubted = pl.when(status == OK).then(message).otherwise(status + "; " + message)
+    return rows.with_columns(status=pl.when(applies).then(doubted).otherwise(status))
+
+
+def _on_rows(results: pl.DataFrame, present: pl.Series) -> pl.DataFrame:
     """Spread results over the rows marked present, with nulls in the others."""
     if present.all():
         return results

@@ -1,7 +1,7 @@
 """What every input of a scan becomes: rows of variants, with a z-score per trait."""
 
-import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import polars as pl
 
@@ -9,9 +9,12 @@ from mendelax.errors import InputError
 from mendelax.genetics.formats import column_key
 from mendelax.io import identity
 from mendelax.io.cells import label
+from mendelax.io.on_disk import FramesOnDisk, in_chunks
 from mendelax.io.sources import Table
 from mendelax.io.tables import listed
 from mendelax.io.tsv import unescape
+from mendelax.kernel.progress import progress
+from mendelax.plugins.scan.statistics import Square
 
 LABELS = ("variant", "chromosome", "position", "effect_allele", "other_allele")
 LABEL_KEYS = {
@@ -24,10 +27,68 @@ LABEL_KEYS = {
     "effect_allele": ("effectallele", "ea"),
     "other_allele": ("otherallele", "noneffectallele", "oa", "nea"),
 }
-Z_COLUMN = re.compile(r"z[._](.+)", re.IGNORECASE)
+MONOMORPHIC = "monomorphic"
+
+ChunkReader = Callable[[], pl.DataFrame]
+"""Gives one chunk of variants, on any machine."""
+
+
+@dataclass(frozen=True, eq=False)
+class ScanInput:
+    """Variants to scan.
+
+    Attributes:
+        name: What messages call them.
+        frames: Rows with the `LABELS`, `maf`, `n`, a z-score per trait, and a `status` that is null
+            unless the variant is known to be unusable. Individual data add the genotype's
+            `variance`, the quadratic `form` and each variant's own `correlation`, and may add
+            `ploidy_unknown`.
+        correlation: That of the z-scores at variants with no effect, once it is known.
+        size: The number of variants, if it is known.
+        covariates: How many were regressed out of individual data; None for summary statistics.
+        own_readers: Stands in for `readers`, where making the frames is most of the work.
+    """
+
+    name: str
+    traits: list[str]
+    frames: Iterable[pl.DataFrame]
+    correlation: Square | None = None
+    size: int | None = None
+    covariates: int | None = None
+    own_readers: Callable[[Callable[[int], bool]], Iterator[ChunkReader]] | None = None
+
+    def chunks(self) -> Iterator[pl.DataFrame]:
+        """The variants in order."""
+        return in_chunks(self.frames, chunk_size(len(self.traits)))
+
+    def readers(self, needed: Callable[[int], bool]) -> Iterator[ChunkReader]:
+        """A reader for each chunk. One whose number is not `needed` may give no rows."""
+        if self.own_readers:
+            return self.own_readers(needed)
+        return (chunk.clone for chunk in self.chunks())
+
+    def stored(self) -> "ScanInput":
+        """The same input, read through once and kept on disk so that it can be passed again."""
+        if isinstance(self.frames, FramesOnDisk):
+            return self
+
+        def counted() -> Iterator[pl.DataFrame]:
+            with progress("reading", self.size) as bar:
+                for chunk in self.chunks():
+                    yield chunk
+                    bar.update(len(chunk))
+
+        stored = FramesOnDisk.of(counted())
+        return replace(self, frames=stored, size=stored.rows, own_readers=None)
+
+
+def chunk_size(traits: int) -> int:
+    """Variants per chunk. Nothing else decides it, so that a resumed scan has the same chunks."""
+    return 1 << (16 if traits <= 16 else 12)
 
 
 def z_columns(traits: Iterable[str]) -> list[str]:
+    """The names of these traits' columns of z-scores."""
     return [f"z_{trait}" for trait in traits]
 
 
@@ -73,11 +134,14 @@ def choose(available: Sequence[str], wanted: Sequence[str] | None, source: str) 
         alike = [k for k, own in enumerate(available) if column_key(own) == column_key(name)]
         if len(found := same or alike) != 1:
             raise InputError(
-                f"{source} has no single {name!r}. Choose from: {listed(available, 40)}."
+                f"{source} has no single {name!r}. Choose from: {listed(available, 40)}.",
+                "missing-column",
             )
         places += found
     if len(set(places)) < len(places):
-        raise InputError(f"{listed(wanted)} names a column of {source} twice. Name each once.")
+        raise InputError(
+            f"{listed(wanted)} names a column of {source} twice. Name each once.", "bad-option"
+        )
     return places
 
 

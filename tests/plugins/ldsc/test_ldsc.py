@@ -1,6 +1,11 @@
+import json
+import pickle
+from pathlib import Path
+
 import numpy as np
 import polars as pl
 import pytest
+from polars.testing import assert_frame_equal
 
 import mendelax as mx
 from tests.plugins.files import DATA, expected, saved, scrambled
@@ -127,3 +132,14 @@ def test_says_when_few_variants_match_or_files_are_missing(tmp_path):
     assert mx.ldsc(X, ld_scores=tmp_path / "more").table["status"][0].startswith("few variants")
     with pytest.raises(mx.InputError, match="no single set of LD scores"):
         mx.ldsc(X, ld_scores=tmp_path / "absent")
+
+
+def test_a_result_is_saved_loaded_and_pickled(tmp_path):
+    fresh = mx.ldsc(X, Y, **SCORES, prevalence=[None, 0.1], case_fraction=[None, 0.4], out=tmp_path)
+    for again in (mx.load(tmp_path), pickle.loads(pickle.dumps(fresh))):
+        assert_frame_equal(again.table, fresh.table, check_exact=True)
+        assert_frame_equal(again.findings, fresh.findings)
+        assert again.report() == (tmp_path / "report.html").read_text()
+    inputs = json.loads((tmp_path / "run.json").read_text())["inputs"]
+    files = {Path(each["name"]).name for each in inputs if each["sha256"]}
+    assert files == {path.name for path in DATA.glob("ldsc_*")}

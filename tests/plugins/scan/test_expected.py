@@ -8,7 +8,7 @@ import pytest
 from scipy.special import logsumexp
 
 import mendelax as mx
-from mendelax.plugins.scan.stephens.partitions import partition_names, partitions_of
+from mendelax.plugins.scan.factors import partition_names, partitions_of
 from tests.plugins.scan.support import DATA, assert_matches, z_table
 
 LIPIDS = ["tc", "tg", "hdl", "ldl"]

@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 
 import mendelax as mx
-from mendelax.plugins.scan.stephens.designs import FiveTraits, TwoTraits
+from mendelax.plugins.scan.designs import FiveTraits, TwoTraits
 from tests.plugins.scan.support import z_table
 
 R2 = np.array([[1, 0.7], [0.7, 1]])

@@ -1,5 +1,6 @@
 """Scans of genotypes in every format, and of GWAS files made from the same people."""
 
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -10,6 +11,7 @@ from polars.testing import assert_frame_equal
 from scipy import stats
 
 import mendelax as mx
+from tests.io import test_genotypes as haploid
 from tests.plugins.scan.support import CLASSES, literal_posterior, residuals
 
 PEOPLE, VARIANTS = 1501, 1200
@@ -99,6 +101,50 @@ def test_missing_traits_and_rank_normalising(study):
     scores = stats.norm.ppf((stats.rankdata(study.y[kept], axis=0) - 0.5) / kept.sum())
     bf, _ = literal_posterior(study.g[kept, 201], scores, study.covariates[kept], SETTINGS["sigma"])
     assert (found["n"], found["log10_bf_av"]) == (PEOPLE - 2, pytest.approx(bf, abs=1e-4))
+
+
+def test_zero_is_missing_in_a_disease_under_a_plink_header():
+    folder = Path(__file__).parents[2] / "faults" / "plink-missing-phenotype"
+    found = mx.scan(genotypes=folder / "g", pheno=folder / "p.tsv")
+    assert set(found.table["n"]) == {400}
+    assert "plink-disease-coding" in found.findings["code"]
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_every_way_to_write_a_missing_value_gives_the_same(study, tmp_path, seed):
+    random = np.random.default_rng(seed)
+    gaps = dict(zip(["A", "ill", "age", "site"], random.random((4, PEOPLE)) < 0.05, strict=True))
+    ill = (study.y[:, 1] > np.median(study.y[:, 1])).astype(int)
+    clean = study.pheno.drop("B").hstack(study.covar.drop("IID")).with_columns(ill=ill)
+    control, header = seed % 2, ["IID", "#IID", "sample"][seed % 3]
+    written = clean.with_columns(pl.col("ill") + control).cast(pl.String)
+    for name, absent in gaps.items():
+        codes = ["NA", "", "-9", "-9.0"]
+        codes += ["0"] if name == "ill" and control and header != "sample" else []
+        cells = np.where(absent, random.choice(codes, PEOPLE), written[name].to_numpy())
+        written = written.with_columns(pl.Series(name, cells.tolist()))
+    written.rename({"IID": header}).write_csv(tmp_path / "p.csv", quote_style="never")
+    options = {"covar": None, "covariates": "age,site"}
+    complete = clean.filter(~np.any(list(gaps.values()), axis=0))
+    found = study.scan(pheno=tmp_path / "p.csv", **options)
+    assert_frame_equal(found, study.scan(pheno=complete, **options), abs_tol=1e-4)
+
+
+def test_males_on_x_give_the_same_z_scores_from_every_format(tmp_path):
+    people = haploid.cohort(0)
+    values = np.random.default_rng(0).normal(size=(3, haploid.PEOPLE))
+    pheno = {"IID": haploid.IDS, **dict(zip(TRAITS, values, strict=True))}
+
+    def scan(path):
+        return mx.scan(genotypes=path, pheno=pheno, settings=SETTINGS)
+
+    wanted = scan(haploid.write_bed(tmp_path, *people)).table.select("^z_.*$", "maf", "status")
+    for write in (haploid.write_vcf, haploid.write_bgen):
+        found = scan(write(tmp_path, *people)).table
+        assert_frame_equal(found.select(wanted.columns), wanted, abs_tol=1e-5)
+    unknown = scan(haploid.write_vcf(tmp_path, *people, fields="DS"))
+    assert (unknown.table["status"] == "ok").to_list() == [True, False, False, False, True]
+    assert unknown.findings.filter(severity="doubt")["code"].to_list() == ["ploidy-unknown"]
 
 
 def write_vcf(study, path, field, cells):

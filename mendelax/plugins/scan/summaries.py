@@ -1,34 +1,47 @@
-"""A table with a row per variant and a z-score per trait, and its correlation matrix."""
+"""A scan's input from summary statistics: a table of z-scores, and their null correlation."""
 
 import os
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any, Self
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 import polars as pl
 
 from mendelax.errors import InputError
+from mendelax.findings import Finding, Findings, note, routine
 from mendelax.genetics.formats import column_key
 from mendelax.genetics.instruments import correlation_matrix
 from mendelax.io.cells import decimal_mark, not_a_number, parse_numbers
 from mendelax.io.ld_matrix import read_matrix
 from mendelax.io.sources import Table, open_table
-from mendelax.io.tables import check_distinct, listed, no_rows
-from mendelax.plugins.scan.correlation import as_correlation, check_not_singular
+from mendelax.io.tables import check_distinct, no_rows
+from mendelax.options import TableSource
+from mendelax.plugins.scan.statistics import (
+    Square,
+    as_correlation,
+    check_not_singular,
+    null_covariance,
+)
 from mendelax.plugins.scan.variants import (
     LABEL_KEYS,
-    Z_COLUMN,
+    ScanInput,
     choose,
     label_columns,
     labels_of,
     z_columns,
 )
+from mendelax.text_lists import listed
 
+_Z_COLUMN = re.compile(r"z[._](.+)", re.IGNORECASE)
 _FREQUENCY_KEYS = ("maf", "eaf", "effectallelefrequency", "af", "freq", "frq", "a1freq")
 _SIZE_KEYS = ("n", "samplesize", "ntotal")
 _KNOWN = {*_FREQUENCY_KEYS, *_SIZE_KEYS, *(key for keys in LABEL_KEYS.values() for key in keys)}
+_NUMBERS_FOR_CORRELATION = 1 << 22
+_FEWEST_FOR_CORRELATION, _AMPLE_FOR_CORRELATION = 100, 10_000
+# The null variance of z is one. The most polygenic traits in the largest studies reach about four.
+_INFLATED, _NOT_NULL = 1.5, 6.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,9 +62,10 @@ class ZTable:
     sizes: list[str]
 
     @classmethod
-    def open(cls, source: Any, traits: Sequence[str] | None) -> Self:
+    def open(cls, source: TableSource, traits: Sequence[str] | None) -> Self:
+        """Find the columns of these traits, or of all."""
         table = open_table(source, _KNOWN.__contains__)
-        columns = [name for name in table.names if Z_COLUMN.fullmatch(name)]
+        columns = [name for name in table.names if _Z_COLUMN.fullmatch(name)]
         check_distinct(table, columns)
         names, labels = [column[2:] for column in columns], label_columns(table)
         z = {names[k]: columns[k] for k in choose(names, traits, table.name)}
@@ -66,11 +80,13 @@ class ZTable:
         if lacking := [what for what, present in needs.items() if not present]:
             raise InputError(
                 f"{table.name} has no {lacking[0]}. It has {listed(table.names, 40)}. "
-                "Add or rename a column."
+                "Add or rename a column.",
+                "missing-column",
             )
         return cls(table, labels, z, [n for n in names if n not in z], str(frequency), sizes)
 
     def frames(self) -> Iterator[pl.DataFrame]:
+        """The rows, in the form of `ScanInput.frames`."""
         sample = self.table.sample()
         if sample.is_empty():
             raise no_rows(self.table)
@@ -105,7 +121,8 @@ class ZTable:
         if len(wrong := frequency.filter(frequency > 1)):
             raise InputError(
                 f"{self.table.name}: column {self.frequency!r} has values such as {wrong[0]:g}, "
-                "which cannot be frequencies. Convert percentages or counts."
+                "which cannot be frequencies. Convert percentages or counts.",
+                "out-of-range",
             )
 
 
@@ -116,7 +133,14 @@ def _size_columns(table: Table, traits: list[str]) -> list[str]:
     return [column for column in (*own, shared) if column] if shared or all(own) else []
 
 
-def read_correlation(source: Any, traits: Sequence[str], unused: Sequence[str] = ()) -> np.ndarray:
+def from_t_statistics(found: ScanInput) -> ScanInput:
+    """Turn linear regressions' t statistics into the z-scores for which the formulas are exact."""
+    t = [pl.col(name) for name in z_columns(found.traits)]
+    exact = [each * (pl.col("n") / (each**2 + pl.col("n") - 2)).sqrt() for each in t]
+    return replace(found, frames=(rows.with_columns(exact) for rows in found.frames))
+
+
+def read_correlation(source: object, traits: Sequence[str], unused: Sequence[str]) -> Square:
     """The null correlation of `traits`, in their order. Only an array is taken by position."""
     if isinstance(source, np.ndarray | list | tuple):
         name, matrix = "correlation", correlation_matrix("correlation", source, len(traits))
@@ -141,6 +165,53 @@ def _places(
     if not {*map(column_key, traits)} <= {*map(column_key, bare)} <= everyone:
         raise InputError(
             f"{name} names the traits {listed(bare) or '(none)'}, but the data have "
-            f"{listed(traits)}. Give a matrix of these traits, with their names as its header."
+            f"{listed(traits)}. Give a matrix of these traits, with their names as its header.",
+            "other-traits",
         )
     return choose(bare, traits, name)
+
+
+def with_correlation(found: ScanInput, findings: Findings) -> ScanInput:
+    """Estimate the null correlation from variants spread evenly over the input, if need be."""
+    if found.correlation is not None:
+        return found
+    found, traits = found.stored(), found.traits
+    wanted = max(_NUMBERS_FOR_CORRELATION // len(traits), 100 * len(traits))
+    step = (found.size or 0) // wanted + 1
+    sound = pl.col("status").is_null() & (pl.col("maf") > 0)
+    some = (chunk.gather_every(step).filter(sound)[z_columns(traits)] for chunk in found.frames)
+    z = np.concatenate([each.to_numpy() for each in some])
+    z = z[np.isfinite(z).all(axis=1)]
+    if len(z) < (fewest := max(_FEWEST_FOR_CORRELATION, 10 * len(traits))):
+        raise InputError(
+            f"{found.name}: {len(z):,} usable variants are too few to estimate the traits' null "
+            f"correlation, which takes at least {fewest:,}. Give it with --correlation FILE.",
+            "too-few-variants",
+        )
+    covariance = null_covariance(z, traits, found.name)
+    findings.add(*_judged(np.diag(covariance), len(z), found))
+    return replace(found, correlation=as_correlation(covariance))
+
+
+def _judged(variances: np.ndarray, count: int, found: ScanInput) -> Iterator[Finding]:
+    spread = (
+        f"{found.name}: the bulk of the z-scores of {found.traits[variances.argmax()]} have a "
+        f"variance of {variances.max():.2g}, against 1 without association"
+    )
+    remedy = "estimate the null correlation from all variants and give it with --correlation FILE."
+    if variances.max() > _NOT_NULL:
+        message = f"{spread}. These look like selected variants, so {remedy}"
+        raise InputError(message, "selected-variants")
+    yield routine(
+        "null-correlation", f"The null correlation was estimated from {count:,} variants."
+    )
+    if variances.max() > _INFLATED:
+        # Polygenic traits in large studies are like this too, so it is no doubt.
+        message = f"{spread}. Check for inflation. If the variants were selected, {remedy}"
+        yield note("inflated-z-scores", message)
+    if count < _AMPLE_FOR_CORRELATION:
+        yield note(
+            "imprecise-correlation",
+            f"With only {count:,} variants, the null correlations are uncertain by about "
+            f"{1.5 / count**0.5:.2g}, or more with LD. If you can, give --correlation FILE.",
+        )

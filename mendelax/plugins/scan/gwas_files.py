@@ -1,24 +1,24 @@
-"""One GWAS file per trait, joined variant by variant and aligned to one allele.
+"""A scan's input from a GWAS file per trait, joined variant by variant and aligned to one allele.
 
-Rows are dealt to shelves on disk by a hash of their name or place, so that each shelf can be
-joined alone. The result is dealt back into the files' own order.
+Rows are sorted into buckets on disk by a hash of their name or place, so that each bucket can be
+joined alone. The result is put back into the files' own order.
 """
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
 
 import polars as pl
 
 from mendelax.errors import InputError
+from mendelax.findings import Findings, doubt, note
 from mendelax.io.gwas.rows import UNMEASURED
 from mendelax.io.gwas.scans import rows_of_trait
 from mendelax.io.gwas.study import Study
 from mendelax.io.harmonise import INFER_STRAND, MOST_DISCORDANT, harmonise
 from mendelax.io.on_disk import FramesOnDisk, in_chunks
-from mendelax.plugins.scan.scores import MONOMORPHIC
-from mendelax.plugins.scan.variants import LABELS, z_columns
+from mendelax.kernel.progress import progress
+from mendelax.plugins.scan.variants import LABELS, MONOMORPHIC, ScanInput, z_columns
 
-_ROWS_PER_SHELF = 1 << 19
+_ROWS_PER_BUCKET = 1 << 19
 _NAMES_COMPARED = 50_000
 # Two files share a strand if, of at least this many variants that could show it, almost none flips.
 _FEWEST_WITNESSES = 20
@@ -26,43 +26,71 @@ _MOST_FLIPPED = 0.001
 _ALLELES = ("effect_allele", "other_allele", "eaf")
 
 
-@dataclass(eq=False)
-class Join:
-    """A join in progress.
+def from_studies(studies: Sequence[Study], action: int, findings: Findings) -> ScanInput:
+    """Every variant of any file: those of the first in its order, and then the others.
 
-    Attributes:
+    Args:
+        studies: One for each trait. They are read when the first rows are asked for.
         action: As for `harmonise`.
-        advance: Is told of the rows read.
-        warnings: What the user must know, once all rows have been taken.
+        findings: Is told of the files, and of how well they matched, before any row is given.
     """
+    _check_usable(studies)
+    for study in studies:
+        findings.remark(study.describe())
+        findings.warn(*study.warnings)
+    frames = _Join(studies, action, findings).frames()
+    return ScanInput("The GWAS files", [study.trait for study in studies], frames)
 
-    studies: Sequence[Study]
-    action: int
-    advance: Callable[[int], object]
-    warnings: list[str] = field(default_factory=list)
 
-    def __post_init__(self) -> None:
-        self._sizes = [0] * len(self.studies)
-        self._placed = [0] * len(self.studies)
-        self._name = ", ".join(study.name for study in self.studies)
+def _check_usable(studies: Sequence[Study]) -> None:
+    for study in studies:
+        if not study.has("z"):
+            raise InputError(
+                f"{study.name} has no z-score, standard error or p-value. Name one with "
+                "--gwas-columns se=COLUMN.",
+                "missing-column",
+            )
+        if not study.has("n"):
+            raise InputError(
+                f"{study.name} has no sample size. Give it with --gwas-n N.", "no-sample-size"
+            )
+    if not any(study.has("maf") for study in studies):
+        raise InputError(
+            f"Neither {studies[0].name} nor the other files have an allele frequency, which the "
+            "Bayes factors need. Name it with --gwas-columns eaf=COLUMN; plink2 --glm writes it "
+            "with cols=+a1freq.",
+            "no-frequency",
+        )
 
-    def run(self) -> FramesOnDisk:
-        """Every variant of any file: those of the first in its order, then the others."""
-        staged = FramesOnDisk.of(self._stage())
-        by_place, shelves = self._by_place(staged), staged.rows // _ROWS_PER_SHELF + 1
-        dealt, joined, complete = FramesOnDisk(), FramesOnDisk(), 0
-        for rows in in_chunks(staged, _ROWS_PER_SHELF):
+
+class _Join:
+    def __init__(self, studies: Sequence[Study], action: int, findings: Findings) -> None:
+        self.studies, self.action, self.findings = studies, action, findings
+        self._sizes = [0] * len(studies)
+        self._placed = [0] * len(studies)
+        self._name = ", ".join(study.name for study in studies)
+
+    def frames(self) -> Iterator[pl.DataFrame]:
+        with progress("reading", unit="row") as bar:
+            staged = FramesOnDisk()
+            for number, rows in enumerate(self._stage()):
+                staged.put(number, rows)
+                bar.update(len(rows))
+        by_place, count = self._by_place(staged), staged.rows // _ROWS_PER_BUCKET + 1
+        buckets, joined, complete = FramesOnDisk(), FramesOnDisk(), 0
+        for rows in in_chunks(staged, _ROWS_PER_BUCKET):
             place = pl.when(pl.col("position").is_not_null()).then(_place_hash())
             keys = (place, pl.col("name")) if by_place else (pl.col("name"),)
             rows = rows.with_columns(key=pl.coalesce(*keys, pl.col("variant").hash())).drop("name")
-            dealt.put_by(rows, pl.col("key") % shelves)
+            buckets.put_by(rows, pl.col("key") % count)
         del staged
-        for rows in dealt:
+        for rows in buckets:
             rows = self._join(rows)
             complete += rows["status"].null_count()
-            joined.put_by(rows, pl.col("row") // _ROWS_PER_SHELF)
+            joined.put_by(rows, pl.col("row") // _ROWS_PER_BUCKET)
         self._check_overlap(complete, joined, by_place)
-        return joined
+        del buckets
+        yield from (rows.sort("row").drop("row") for rows in joined)
 
     def _stage(self) -> Iterator[pl.DataFrame]:
         for number, study in enumerate(self.studies):
@@ -78,7 +106,6 @@ class Join:
                 )
                 self._sizes[number] += len(rows)
                 self._placed[number] += len(rows.select("chromosome", "position").drop_nulls())
-                self.advance(len(rows))
 
     def _by_place(self, staged: FramesOnDisk) -> bool:
         """Whether positions identify variants: all files have them, and on one build."""
@@ -93,10 +120,11 @@ class Join:
         shares = moved.group_by("file").agg(pl.col("moved").mean())["moved"]
         builds = {study.build for study in self.studies if study.build}
         if (shares > 0.1).any() or (len(builds) > 1 and len(shares) < len(self.studies)):
-            self.warnings.append(
+            message = (
                 f"{self._name} are not all on one genome build, so variants were matched by name "
                 "only. Each position is that of the first file to list the variant."
             )
+            self.findings.add(note("builds-differ", message))
             return False
         return True
 
@@ -119,12 +147,7 @@ class Join:
         )
         pairs = variants.select("key", "row", "file", *_ALLELES).join(theirs, on="key")
         pairs = harmonise(pairs, self.action, by=["file"])
-        if len(pairs) and pairs["discordance"].max() > MOST_DISCORDANT:  # type: ignore[operator]
-            self.warnings.append(
-                f"CHECK THE EFFECT ALLELES. Once aligned, the allele frequencies of {study.name} "
-                "often disagree with an earlier file's: a frequency or allele column may be "
-                "mislabelled."
-            )
+        self._check_frequencies(pairs, study)
         fits = pl.col("letter_sign").is_not_null()
         if not pairs["letter_sign"].has_nulls() and pairs["row"].is_unique().all():
             return self._signed(pairs)
@@ -132,6 +155,14 @@ class Join:
         spare = ~fits.any().over("row") & ~fits.any().over("row_2")
         pairs = pairs.filter(fits | spare).sort("row", "other_strand", "row_2")
         return self._signed(pairs.unique("row", keep="first"))
+
+    def _check_frequencies(self, pairs: pl.DataFrame, study: Study) -> None:
+        if (pairs["discordance"] > MOST_DISCORDANT).any():
+            message = (
+                f"Once aligned, the allele frequencies of {study.name} often disagree with an "
+                "earlier file's: a frequency or allele column may be mislabelled."
+            )
+            self.findings.add(doubt("frequencies-disagree", message))
 
     def _signed(self, pairs: pl.DataFrame) -> pl.DataFrame:
         plain = pl.when(~pl.col("palindromic") & pl.col("letter_sign").is_not_null())
@@ -178,12 +209,11 @@ class Join:
             f"{'position' if by_place else 'name'}; the commonest status is {commonest!r}."
         )
         if 100 * complete < min(self._sizes):
-            raise InputError(f"{found} Use files with the same kind of id, or on the same build.")
-        self.warnings.append(found)
-
-
-def in_file_order(joined: FramesOnDisk) -> Iterator[pl.DataFrame]:
-    return (rows.sort("row").drop("row") for rows in joined)
+            raise InputError(
+                f"{found} Use files with the same kind of id, or on the same build.",
+                "no-shared-variants",
+            )
+        self.findings.add(note("few-shared-variants", found))
 
 
 def _place_hash() -> pl.Expr:

@@ -14,10 +14,10 @@ from mendelax.kernel.design import Batch, Design, FitMethod, Replicate
 from mendelax.kernel.estimator import Estimate, Estimator
 from mendelax.kernel.metrics import ERROR, Scores, average
 from mendelax.kernel.settings import require
-from mendelax.plugins.scan.classical import f_log_p
-from mendelax.plugins.scan.stephens import factors
-from mendelax.plugins.scan.stephens.method import check_grid
-from mendelax.plugins.scan.stephens.partitions import partitions_of
+from mendelax.plugins.scan import factors
+from mendelax.plugins.scan.factors import partitions_of
+from mendelax.plugins.scan.statistics import f_log_p
+from mendelax.plugins.scan.stephens import check_grid
 
 SIZES = (0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1)
 _TESTS = ("bf-av", "bf-all", "bf-uni", "bf-true", "multivariate-p", "min-p")
@@ -119,7 +119,7 @@ class _PowerDesign(Design):
         associated, null = scores["associated"], scores["null"]
         sizes = np.array([size for size in SIZES if size * len(null) >= 5] or SIZES[-1:])
 
-        def power(chosen: Any) -> np.ndarray:
+        def power(chosen: np.ndarray | slice) -> np.ndarray:
             return (associated[chosen] > np.quantile(null[chosen], 1 - sizes)[:, None]).mean(axis=1)
 
         # Resampling counts the error of the threshold too, which dominates at small sizes.
@@ -128,11 +128,13 @@ class _PowerDesign(Design):
         return [
             {"size": f"{size:g}", "power": float(value), "power" + ERROR: float(error)}
             | average("mean_log10", associated)
-            for size, value, error in zip(sizes, power(...), np.std(again, axis=0), strict=True)
+            for size, value, error in zip(
+                sizes, power(slice(None)), np.std(again, axis=0), strict=True
+            )
         ]
 
     def report_blocks(self, table: Any) -> Sequence[Any]:
-        from mendelax.plugins.scan.stephens.figures import power_chart
+        from mendelax.plugins.scan.page import power_chart
 
         return [power_chart(table)]
 

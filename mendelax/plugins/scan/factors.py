@@ -5,30 +5,72 @@ By the chain rule, a partition's Bayes factor is B(U and D) / B(U). So logarithm
 are needed only for the 2^d sets, and each of the 3^d partitions costs one product per effect size.
 """
 
+import functools
 from collections.abc import Callable
 from functools import partial, reduce
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.nn import logsumexp
-
-from mendelax.plugins.scan.stephens.partitions import Partitions
+from jaxtyping import Float, Int
+from scipy.special import factorial
 
 _BLOCK = 256
 _LN_10 = np.log(10)
 _NO_MASS = -1e300
 
+PerVariant = Float[Array, " variant"]
+SetFactors = Float[Array, "set sigma variant"]
 
-def quadratic_forms(z: Array, correlation: Array) -> Array:
-    """z' R⁻¹ z within every set of traits, as (set, variant).
+
+class Partitions(NamedTuple):
+    """Every way to class the traits as unassociated (U), direct (D) or indirect (I).
+
+    At least one trait is in D. Sets are bit masks, with the first trait lowest.
+
+    Attributes:
+        unassociated: The set U.
+        modelled: U and D together, which is every trait that the Bayes factor reads.
+        prior: The default weights. Given some association, the number of associated traits is
+            uniform, and so is the number of those that are direct.
+    """
+
+    unassociated: Int[np.ndarray, " partition"]
+    modelled: Int[np.ndarray, " partition"]
+    prior: Float[np.ndarray, " partition"]
+
+
+@functools.cache
+def partitions_of(traits: int) -> Partitions:
+    """The partitions of so many traits, in the order of `partition_names`."""
+    classes = _classes(traits)
+    u, d, i = ((classes == each).sum(axis=1) for each in range(3))
+    prior = factorial(u) * factorial(d) * factorial(i) / (factorial(traits) * traits * (d + i))
+    bits = 1 << np.arange(traits)
+    sets = (((classes == 0) @ bits), ((classes < 2) @ bits))
+    return Partitions(sets[0].astype(np.int32), sets[1].astype(np.int32), prior)
+
+
+def partition_names(traits: int) -> np.ndarray:
+    """A letter per trait, such as DDUI."""
+    letters = np.frombuffer(b"UDI", np.uint8)[_classes(traits)]
+    return letters.view(f"S{traits}").ravel().astype(str)
+
+
+def _classes(traits: int) -> np.ndarray:
+    """(partition, trait), with U, D and I as the digits 0, 1 and 2 of a count in base three."""
+    digits = (np.arange(3**traits)[:, None] // 3 ** np.arange(traits) % 3).astype(np.int8)
+    return digits[(digits == 1).any(axis=1)]
+
+
+def quadratic_forms(
+    z: Float[Array, "trait variant"], correlation: Float[Array, "trait trait #variant"]
+) -> Float[Array, "set variant"]:
+    """z' R⁻¹ z within every set of traits.
 
     Each trait in turn doubles the sets: it is left out, or the later traits are regressed on it.
-
-    Args:
-        z: (trait, variant).
-        correlation: (trait, trait, variant), or with a last axis of one if variants share it.
     """
     forms, z, left = jnp.zeros_like(z[:1]), z[None], correlation[None]
     for _ in range(z.shape[1]):
@@ -41,17 +83,22 @@ def quadratic_forms(z: Array, correlation: Array) -> Array:
 
 
 def log_set_factors(
-    forms: Array, sizes: np.ndarray, n: Array, variance: Array, sigma: Array
-) -> Array:
-    """ln B as (set, sigma, variant), from the sets' quadratic forms and numbers of traits."""
+    forms: Float[Array, "set variant"],
+    sizes: np.ndarray,
+    n: PerVariant,
+    variance: PerVariant,
+    sigma: Array,
+) -> SetFactors:
+    """ln B, from the sets' quadratic forms and numbers of traits."""
     scale, sizes = sigma[:, None] ** 2 * variance, sizes[:, None, None]
     explained = forms[:, None] * (scale / (1 + scale * n))
     return -sizes / 2 * jnp.log1p(scale * n) - (n + sizes - 1) / 2 * jnp.log1p(-explained)
 
 
 def log_factors_of_all_sets(
-    z: Array, correlation: Array, n: Array, variance: Array, sigma: Array
-) -> Array:
+    z: Array, correlation: Array, n: PerVariant, variance: PerVariant, sigma: Array
+) -> SetFactors:
+    """ln B of every set, from the arguments of `quadratic_forms` and `log_set_factors`."""
     sizes = np.bitwise_count(np.arange(1 << len(z))).astype(float)
     return log_set_factors(quadratic_forms(z, correlation), sizes, n, variance, sigma)
 
@@ -70,12 +117,13 @@ def simple_factors(alone: Array, together: Array) -> dict[str, Array]:
 
 
 def posterior(
-    logs: Array, partitions: Partitions, log_weights: Array | None = None
+    logs: SetFactors, partitions: Partitions, log_weights: Array | np.ndarray | None = None
 ) -> dict[str, Array]:
     """BFav, and what the posterior over partitions says given some association.
 
     Args:
         logs: ln B of all the sets.
+        partitions: Those to sum over.
         log_weights: (sigma, partition), in place of the default prior.
     """
     traits = len(logs).bit_length() - 1
@@ -102,14 +150,16 @@ class _Sums(NamedTuple):
     shift: Array
 
 
-def _sum_over_partitions(logs: Array, partitions: Partitions, log_weights: Array | None) -> _Sums:
+def _sum_over_partitions(
+    logs: SetFactors, partitions: Partitions, log_weights: Array | np.ndarray | None
+) -> _Sums:
     """Take the partitions a cache-sized block at a time."""
     traits, count = len(logs).bit_length() - 1, len(partitions.prior)
     # XLA would inline a loop of one block, and then repeat the sets' exponentials for every term.
     blocks = max(-(-count // _BLOCK), 2)
     size = -(-count // blocks)
 
-    def blocked(values: Any, fill: float = 0) -> Array:
+    def blocked(values: Array | np.ndarray, fill: float = 0) -> Array:
         padding = [(0, blocks * size - count)] + [(0, 0)] * (values.ndim - 1)
         padded = jnp.pad(values, padding, constant_values=fill)
         return padded.reshape(blocks, size, *values.shape[1:])

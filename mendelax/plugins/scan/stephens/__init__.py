@@ -1,1 +1,0 @@
-"""Stephens' Bayes factors for several traits."""
