@@ -59,7 +59,7 @@ def _show_ess(inputs, seeds, **options):
     rows = []
     for name, one in inputs.items():
         fits = [mx.mr(one, seed=seed, **options) for seed in range(seeds)]
-        details = (each.runs[options["methods"]].results.detail[0] for each in fits)
+        details = (each.fits[options["methods"]].detail[0] for each in fits)
         means = [
             np.average(each["draws/theta"].ravel(), weights=each["weights"]) for each in details
         ]

@@ -37,9 +37,9 @@ from .plugins.fit import fit_many as fit_many
 from .plugins.ldsc import LdscResult as LdscResult
 from .plugins.ldsc import ldsc as ldsc
 from .plugins.methods.designs.base import MRDesign as MRDesign
-from .plugins.mr.analysis import mr as mr
-from .plugins.mr.demo import demo as demo
-from .plugins.mr.result import MRResult as MRResult
+from .plugins.mr import MRResult as MRResult
+from .plugins.mr import demo as demo
+from .plugins.mr import mr as mr
 from .plugins.network.analysis import network as network
 from .plugins.network.result import NetworkResult as NetworkResult
 from .plugins.scan import ScanMethod as ScanMethod

@@ -100,10 +100,8 @@ def gwas_files(bench, variants, panel=True):
 
 def report(bench, variants):
     """The page and all its figures, once the default methods are fitted."""
-    from mendelax.plugins.mr.report import report_files
-
     result = mx.mr(instruments(variants), device=bench.device)
-    bench.call(partial(report_files, result))
+    bench.call(result.report_files)
 
 
 def cause_in_memory(bench, variants):

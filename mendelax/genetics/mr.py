@@ -1,7 +1,9 @@
 """What a model or estimator declares to be an MR method."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, Protocol
+
+import numpy as np
 
 MR_COLUMNS = ("bx", "sx", "by", "sy")
 
@@ -30,6 +32,8 @@ class MRMethod:
         winners_curse: When it allows for instruments chosen by their p-values in the same data:
             "never", "always", or "with-overlap" for only where the errors are correlated. A method
             that can do so takes its option `threshold`, if that is set, as settling the matter.
+        reported: For a genome-wide method, the statistics to show beside its estimate, each as its
+            name and a label.
         assumption: What must hold for it to be right, as a phrase for reports.
         citation: Its reference, for reports and the manual. Empty if it is unpublished.
     """
@@ -47,3 +51,34 @@ class MRMethod:
     exposure_errors: bool = False
     weak_instruments: bool = False
     winners_curse: Literal["never", "with-overlap", "always"] = "never"
+    reported: tuple[tuple[str, str], ...] = ()
+
+
+class PlottedFit(Protocol):
+    """What a method's `report_figures` is given: its result for one exposure of one pair."""
+
+    @property
+    def label(self) -> str:
+        """The method's title, marked if the fit is flagged."""
+
+    @property
+    def effect_label(self) -> str:
+        """The title for an axis of this effect."""
+
+    @property
+    def estimate(self) -> float:
+        """Of the effect."""
+
+    @property
+    def interval(self) -> tuple[float, float, float]:
+        """The estimate, and the ends of its 95% interval."""
+
+    @property
+    def detail(self) -> dict[str, np.ndarray]:
+        """An estimator's curves, or a model's `draws/NAME` and `weights`."""
+
+    def statistic(self, name: str) -> float:
+        """One of the method's further results."""
+
+    def per_variant(self, name: str) -> np.ndarray | None:
+        """A value for each variant, or None if the method gave none."""

@@ -173,14 +173,14 @@ class Overlaps:
 
 
 def estimate_overlaps(
-    exposures: Sequence[pl.DataFrame], outcomes: Sequence[pl.DataFrame]
+    exposures: Sequence[pl.DataFrame | None], outcomes: Sequence[pl.DataFrame | None]
 ) -> Overlaps:
     """Estimate the overlap of every exposure with every outcome, by products of matrices.
 
     Variants are matched by name or, for a pair that shares far more that way, by position.
 
     Args:
-        exposures: Each study's `BackgroundSampler.sample`.
+        exposures: Each study's `BackgroundSampler.sample`, or None if it has none.
         outcomes: The same.
     """
     found = np.full((2, len(exposures), len(outcomes)), np.nan)
@@ -198,14 +198,15 @@ def estimate_overlaps(
 
 
 def _aligned(
-    exposures: Sequence[pl.DataFrame], outcomes: Sequence[pl.DataFrame], key: str
+    exposures: Sequence[pl.DataFrame | None], outcomes: Sequence[pl.DataFrame | None], key: str
 ) -> tuple[np.ndarray, np.ndarray, Int[np.ndarray, " variant"]]:
     """Both sides' z-scores as (study, variant), over the keys that both have, and their blocks."""
+    none, distinct = _SCHEMA.to_frame(), pl.col(key).is_not_null() & pl.col(key).is_unique()
     sides = [
-        [sample.filter(pl.col(key).is_not_null(), pl.col(key).is_unique()) for sample in side]
+        [none if sample is None else sample.filter(distinct) for sample in side]
         for side in (exposures, outcomes)
     ]
-    ours, theirs = (pl.concat([_SCHEMA.to_frame(), *side]) for side in sides)
+    ours, theirs = (pl.concat([none, *side]) for side in sides)
     variants = ours.unique(key, keep="first").join(theirs, on=key, how="semi").sort(key)
     columns = variants.select(key).with_row_index("column")
     x, y = (np.full((len(side), len(variants)), np.nan, np.float32) for side in sides)

@@ -123,6 +123,13 @@ class LDSC(_Regression):
         title="LD score regression",
         genome_wide=True,
         overlap=True,
+        reported=(
+            ("h2_x", "exposure h²"),
+            ("h2_y", "outcome h²"),
+            ("rg", "genetic correlation"),
+            ("rg_se", "its SE"),
+            ("overlap", "errors' correlation"),
+        ),
         assumption="pleiotropy is uncorrelated with exposure effects across the genome",
         citation="Qi G, Chatterjee N (2019). Mendelian randomization analysis using mixture models "
         "for robust and efficient estimation of causal effects. Nature Communications 10:1941.",

@@ -1,4 +1,6 @@
-from .analysis import mr as mr
+from .command import demo as demo
+from .command import mr as mr
+from .fits import MethodFits as MethodFits
 from .fits import MethodSet as MethodSet
 from .fits import choose_methods as choose_methods
 from .fits import results_table as results_table

@@ -1,16 +1,24 @@
 """Two GWAS files and an LD panel with a known causal effect, to try the program on."""
 
+import tempfile
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import polars as pl
 from scipy import special
 from xopen import xopen
 
+from mendelax.findings import log, routine
 from mendelax.genetics.p_values import log_p_of
 from mendelax.io.identity import ALLELES
 from mendelax.io.linkage import unit_dosages
+from mendelax.kernel.files import write_whole
+from mendelax.plugins.mr.analysis import analyse
+from mendelax.plugins.mr.options import DemoOptions, MROptions
+from mendelax.plugins.mr.result import MRResult
+from mendelax.runtime.run import Run
 
 CAUSAL_EFFECT = 0.4
 BED_START = b"\x6c\x1b\x01"
@@ -28,6 +36,28 @@ class Example:
     outcome: Path
     panel: Path
     effect: float
+
+
+def analyse_example(options: DemoOptions, run: Run) -> MRResult:
+    """Run `mr` on generated files, and keep them beside the results."""
+    scratch = Path(run.cleanup.enter_context(tempfile.TemporaryDirectory(prefix="mendelax-")))
+    example = write_example(scratch)
+    run.inputs.add("exposure", example.exposure)
+    run.inputs.add("outcome", example.outcome)
+    chosen: dict[str, Any] = {"ld_panel": example.panel} | options.changed()
+    result = analyse(MROptions(exposure=example.exposure, outcome=example.outcome, **chosen), run)
+    truth = (
+        f"The true effect is {example.effect} (log odds per SD). A fifth of the variants also act "
+        "on the outcome directly, which biases IVW."
+    )
+    run.findings.add(routine("true-effect", truth))
+    if options.out is not None:
+        out = Path(options.out).expanduser()
+        for path in scratch.iterdir():
+            if not (kept := out / "inputs" / path.name).exists():
+                write_whole(kept, path.read_bytes())
+        log.info(f"The report will be {out / 'report.html'}.")
+    return result
 
 
 def write_example(folder: Path, seed: int = 1, loci: int = 200, people: int = 1500) -> Example:

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int, Shaped
 
 from mendelax.errors import InputError
-from mendelax.findings import OK, Finding, Findings, routine
+from mendelax.findings import OK, Finding, Findings, routine, with_doubt
 from mendelax.genetics.instruments import Pairs
 from mendelax.genetics.mr import MRMethod
 from mendelax.kernel.data import DataSets
@@ -98,6 +98,12 @@ class MethodFits:
     def statistic(self, name: str) -> Float[np.ndarray, "pair exposure_or_one"]:
         """A further result; NaN if the method gives none."""
         return self._by_pair(self.statistics.get(name))
+
+    def with_doubt(self, pair: int, message: str) -> Self:
+        """These fits, with the message in the status of one pair."""
+        status, test_holds = self.status.copy(), self.test_holds.copy()
+        status[pair], test_holds[pair] = with_doubt(status[pair], message), False
+        return replace(self, status=status, test_holds=test_holds)
 
     def _by_pair(self, values: np.ndarray | None) -> np.ndarray:
         count = len(self.status)
@@ -199,11 +205,11 @@ class MethodSet:
         Args:
             pairs: Usable instruments.
             doubts: About the inputs. They go in the status of the fits that they apply to.
-            for_report: Also fit MR-Egger for its diagnostics, and keep the results for each
-                variant. For a few pairs, keep the draws and curves too.
+            for_report: Keep the results for each variant. For a few pairs, keep the draws and
+                curves too, and fit MR-Egger for its diagnostics.
         """
         few = len(pairs) <= MOST_DETAILED_PAIRS
-        wanted = [name for name in DIAGNOSTIC_METHODS if for_report or name == "ivw"]
+        wanted = [name for name in DIAGNOSTIC_METHODS if (for_report and few) or name == "ivw"]
         extra = {name: DIAGNOSTIC_METHODS[name]() for name in wanted if not self._has(name)}
 
         def run(job: tuple[str, Method]) -> tuple[Results, str | None]:

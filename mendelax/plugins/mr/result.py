@@ -1,114 +1,68 @@
-"""The results of an MR analysis, as tables."""
+"""The result of an MR analysis: its tables, its plots and what a terminal shows of it."""
 
-from dataclasses import dataclass
-from functools import cached_property
+import sys
+import textwrap
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from importlib import import_module
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import polars as pl
 
-from mendelax.findings import Findings
+from mendelax.errors import InputError
 from mendelax.genetics.instruments import Pairs
-from mendelax.kernel.data import DataSets
-from mendelax.kernel.results import Results
-from mendelax.runtime.fitting import Fitter
-from mendelax.runtime.tables import SUMMARY_COLUMNS, frame_of
-from mendelax.runtime.tabular import Tabular
+from mendelax.io.selection.prepare import Prepared
+from mendelax.kernel.method import Method
+from mendelax.plugins.coloc import ColocResult
+from mendelax.plugins.mr.fits import MOST_DETAILED_PAIRS, MethodFits, results_table
+from mendelax.plugins.mr.verdict import answers, diagnostics_in_brief
+from mendelax.plugins.mr.views import Analysis, Effect, MethodEstimate
+from mendelax.plugins.simulate import Simulation
+from mendelax.report.page import Chart, Page, fragment
+from mendelax.runtime.catalogue import registry_with
+from mendelax.runtime.result import FRESH_ONLY, Result
+from mendelax.runtime.tables import frame_of
 
 if TYPE_CHECKING:
-    import polars as pl
     from matplotlib.figure import Figure
 
-    from mendelax.io.selection.prepare import Prepared
-    from mendelax.plugins.coloc.result import ColocResult
-    from mendelax.plugins.simulate.result import Simulation
+_LINE = 100
 
 
-@dataclass(frozen=True)
-class MethodRun:
-    """One method on every pair.
-
-    Attributes:
-        method: As configured; `method.mr` describes it.
-        fitter: None if the method could not take the data.
-        has_rows: The per-variant results were asked for.
-    """
-
-    method: Any
-    results: Results
-    fitter: Fitter | None = None
-    has_rows: bool = False
-
-    @classmethod
-    def refused(cls, method: Any, sets: DataSets, reason: str) -> "MethodRun":
-        results = Results(sets)
-        results.status[:] = f"not run: {reason}"
-        return cls(method, results)
-
-    @property
-    def per_variant(self) -> dict[str, np.ndarray]:
-        if self.has_rows or self.fitter is None:
-            return self.results.per_row
-        return self.fitter.run(self.results.sets, per_row=True).per_row
-
-
-@dataclass(frozen=True, repr=False)
-class MRResult(Tabular):
+@dataclass(frozen=True, eq=False, repr=False)
+class MRResult(Result):
     """What `mr` returns.
 
     Attributes:
         pairs: The instruments that were analysed.
-        runs: By method name, the engine's results.
-        notes: Its `remarks` and `warnings`.
+        fits: Each chosen method's results, by its name.
+        diagnostics: Those of IVW and MR-Egger, where they ran only for the diagnostics.
+        standardised: Continuous traits were put in standard deviations.
         prepared: For GWAS files, how they were read, and every candidate's fate in `variants`.
-        calibration: With `calibrate`, the methods on simulated data like these.
         coloc: With a `region`, the colocalisation of the two traits there.
-        sources: What the notes call the GWAS files.
+        calibration: With `calibrate`, the methods on simulated data like these.
     """
 
     pairs: Pairs
-    runs: dict[str, MethodRun]
-    notes: Findings
-    prepared: "Prepared | None" = None
-    calibration: "Simulation | None" = None
-    coloc: "ColocResult | None" = None
-    sources: tuple[str, ...] = ()
+    fits: dict[str, MethodFits]
+    diagnostics: dict[str, MethodFits]
+    standardised: bool = False
+    prepared: Prepared | None = None
+    coloc: ColocResult | None = None
+    calibration: Simulation | None = None
+    # The `MethodSet` that was run. Only the plots of one pair among many gain from it.
+    fitted_by: Any = field(default=None, metadata=FRESH_ONLY)
 
     @cached_property
-    def table(self) -> "pl.DataFrame":
+    def table(self) -> pl.DataFrame:
         """A row per pair, method and exposure: what the command prints."""
-        pairs, width = self.pairs, self.pairs.n_exposures
-        shape = (len(pairs), len(self.runs), width)
-        found = [self._numbers(run) for run in self.runs.values()]
-
-        def spread(values: Any) -> np.ndarray:
-            return np.broadcast_to(values, shape).ravel()
-
-        def number(name: str) -> np.ndarray:
-            blank = np.full((len(pairs), width), np.nan)
-            return np.stack([each.get(name, blank) for each in found], axis=1).ravel()
-
-        def text(name: str) -> np.ndarray:
-            by_method = [getattr(run.results, name) for run in self.runs.values()]
-            return spread(np.stack(by_method, axis=1)[:, :, None])
-
-        sizes = [run.results.sets.sizes for run in self.runs.values()]
-        main = ("estimate", "se", "lower", "upper", "p_value", "ess")
-        others = dict.fromkeys(name for each in found for name in each if name not in main)
-        return frame_of(
-            {
-                "exposure": spread(pairs.exposures[:, None]),
-                "outcome": spread(pairs.outcomes[:, None, None]),
-                "method": spread(np.array(list(self.runs), dtype=object)[:, None]),
-                "n_variants": spread(np.stack(sizes, axis=1)[:, :, None]),
-                **{name: number(name) for name in main},
-                "status": text("status"),
-                "sampler": text("sampler"),
-                **{name: number(name) for name in others},
-            }
-        )
+        return results_table(self.pairs, list(self.fits.values()))
 
     @cached_property
-    def variant_results(self) -> "pl.DataFrame":
+    def variant_results(self) -> pl.DataFrame:
         """A row per variant, with what each method says of it, as `METHOD_QUANTITY`."""
         pairs, pair = self.pairs, self.pairs.pair_of_row
         exposures = np.array([" + ".join(names) for names in pairs.exposures], dtype=object)
@@ -117,37 +71,135 @@ class MRResult(Tabular):
             "outcome": pairs.outcomes[pair],
             "variant": pairs.variants,
         }
-        for method, run in self.runs.items():
-            for name, values in run.per_variant.items():
+        for method, fits in self.fits.items():
+            for name, values in fits.per_variant.items():
                 parts = values.reshape(len(values), -1).T
                 for index, part in enumerate(parts, start=1):
                     columns[f"{method}_{name}{index if len(parts) > 1 else ''}"] = part
         return frame_of(columns)
 
-    def plot(self, name: str = "scatter", *, pair: int = 0, exposure: int = 0) -> "Figure":
-        """One of the report's plots, by the name that `plots` gives it. Positions start at zero."""
-        from mendelax.plugins.mr.report import plot
+    @property
+    def answer(self) -> str:
+        """The leading method's estimate in a sentence, and whether the other methods support it."""
+        return "\n".join(answers(self.view()))
 
-        return plot(self, name, pair, exposure)
+    def side_tables(self) -> dict[str, pl.DataFrame | None]:
+        return {
+            "variant_results": self.variant_results,
+            "calibration": self.calibration.table if self.calibration else None,
+            "coloc": self.coloc.table if self.coloc else None,
+            "variants": self.prepared.variants if self.prepared else None,
+            "ld": self.prepared.ld if self.prepared else None,
+        }
+
+    def view(self) -> Analysis:
+        """These results as the report and the terminal take them."""
+        known = self.fits | self.diagnostics
+        return Analysis(
+            self.pairs,
+            list(self.fits.values()),
+            ivw=known.get("ivw"),
+            egger=known.get("egger"),
+            seed=self.record.get("seed"),
+            standardised=self.standardised,
+            prepared=self.prepared,
+            figures=partial(_own_figures, self.fitted_by.methods if self.fitted_by else {}),
+        )
+
+    def page(self) -> Page:
+        from mendelax.plugins.mr.page import mr_page
+        from mendelax.plugins.simulate import calibration_section
+
+        regional = self.coloc.report_blocks() if self.coloc else []
+        simulated = calibration_section(self.calibration.table) if self.calibration else None
+        return mr_page(self.view(), [*regional, simulated])
 
     def plots(self, *, pair: int = 0, exposure: int = 0) -> dict[str, "Figure"]:
-        """Every plot that the report has for one exposure of one pair, by name."""
-        from mendelax.plugins.mr.report import charts
+        """Every plot that the report has for one exposure of one pair.
 
-        return {name: chart.draw() for name, chart in charts(self, pair, exposure).items()}
+        Args:
+            pair: Its position, from zero.
+            exposure: Its position among the pair's exposures.
+
+        Returns:
+            The figures, by name.
+        """
+        return {name: chart.draw() for name, chart in self._charts_of(pair, exposure).items()}
+
+    def plot(self, name: str | None = None, *, pair: int = 0, exposure: int = 0) -> "Figure":
+        """One of the report's plots.
+
+        Args:
+            name: As `plots` has it; by default, "scatter".
+            pair: As for `plots`.
+            exposure: As for `plots`.
+        """
+        charts, name = self._charts_of(pair, exposure), name or "scatter"
+        if name not in charts:
+            raise InputError(f"These results have no plot {name!r}; choose from {list(charts)}.")
+        return charts[name].draw()
+
+    def printed(self, terminal: bool) -> pl.DataFrame | Iterator[str]:
+        return iter([f"{self!r}\n"]) if terminal else self.table
+
+    def __repr__(self) -> str:
+        from mendelax.io.terminal import readable
+
+        view = self.view()
+        table = readable(self.table[:, : self.table.columns.index("status") + 1])
+        parts = _wrapped(answers(view)), table, _wrapped(diagnostics_in_brief(view))
+        return "\n\n".join(filter(None, parts))
 
     def _repr_html_(self) -> str:
-        from mendelax.plugins.mr.report import notebook_html
+        from mendelax.plugins.mr.page import notebook_blocks
 
-        return notebook_html(self)
+        return fragment([*notebook_blocks(self.view()), self.warning_box()])
 
-    def _numbers(self, run: MethodRun) -> dict[str, np.ndarray]:
-        """The effect's summary and the fit's statistics, each as (pair, exposure)."""
-        summary = run.results.summary.get(run.method.mr.effect, {})
-        named = {name: summary[name] for name in SUMMARY_COLUMNS if name in summary}
-        shape = (len(self.pairs), self.pairs.n_exposures)
-        return {
-            name: np.broadcast_to(values.reshape(len(values), -1), shape)
-            for name, values in (named | run.results.statistics).items()
-            if values.shape[1:] in ((), (1,), shape[1:])
+    def _charts_of(self, pair: int, exposure: int) -> dict[str, Chart]:
+        from mendelax.plugins.mr.page.charts import all_charts
+
+        pair = _position("pair", pair, len(self.pairs))
+        exposure = _position("exposure", exposure, self.pairs.n_exposures)
+        result = self
+        if len(self.pairs) > MOST_DETAILED_PAIRS and self.fitted_by:
+            result, pair = self._fitted_again(pair), 0
+        return {chart.name: chart for chart in all_charts(Effect(result.view(), pair, exposure))}
+
+    def _fitted_again(self, pair: int) -> "MRResult":
+        """One pair of a large batch, with the draws and curves that were not kept."""
+        alone, rows = Pairs.of([self.pairs[pair]]), slice(pair, pair + 1)
+        fitted = self.fitted_by.fit(alone, for_report=True)
+        fits = {
+            name: replace(own, status=kept.status[rows], test_holds=kept.test_holds[rows])
+            for name, kept in self.fits.items()
+            if (own := fitted.fits.get(name))
         }
+        return replace(self, pairs=alone, fits=fits, diagnostics=fitted.diagnostics)
+
+
+def _own_figures(methods: Mapping[str, Method], fit: MethodEstimate) -> list[Chart]:
+    """From the method's `report_figures`, or from the one in `figures.py` in its folder."""
+    method = methods.get(fit.method.name)
+    if method is None:
+        # A result holds no code, so one that was loaded asks the installed method.
+        entry = registry_with().methods.get(fit.method.name)
+        if entry is None or getattr(entry.item, "mr", None) != fit.method.mr:
+            return []
+        method = entry.item()
+    package = getattr(sys.modules.get(type(method).__module__), "__package__", None)
+    home: object = method
+    if not hasattr(method, "report_figures") and package and find_spec(f"{package}.figures"):
+        home = import_module(f"{package}.figures")
+    return list(home.report_figures(fit)) if hasattr(home, "report_figures") else []
+
+
+def _wrapped(sentences: list[str]) -> str:
+    """For a terminal, on which a control character in a trait's name could do harm."""
+    shown = ("".join(c if c.isprintable() else " " for c in each) for each in sentences)
+    return "\n".join(textwrap.fill(each, _LINE, subsequent_indent="  ") for each in shown)
+
+
+def _position(name: str, given: int, count: int) -> int:
+    if given not in range(-count, count):
+        raise InputError(f"There is no {name} {given!r}; give a position from 0 to {count - 1}.")
+    return range(count)[given]

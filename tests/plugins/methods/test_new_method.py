@@ -7,7 +7,7 @@ import pytest
 import mendelax as mx
 from mendelax.kernel.registry import Registry
 from mendelax.plugins import BUILT_INS
-from mendelax.plugins.mr.methods import choose_methods
+from mendelax.plugins.mr import choose_methods
 from mendelax.runtime import catalogue
 from tests.plugins.mr.support import Page, instruments
 

@@ -6,9 +6,7 @@ import numpy as np
 
 from mendelax.genetics.instruments import Instruments, Pairs
 from mendelax.genetics.mr import MRMethod
-from mendelax.kernel.data import DataSets
-from mendelax.kernel.results import Results
-from mendelax.plugins.mr.page.views import Run
+from mendelax.plugins.mr import MethodFits
 
 HOSTILE = ("<script>alert(1)</script>", "$x^$", r"a\$b$ & {{c}}", '"><img src=x>', "身長\x01")
 
@@ -58,20 +56,23 @@ def pairs_of(*arguments, **options):
 
 def run(pairs, title, estimate, se=0.02, status="ok", per_row=(), **statistics):
     """A method that gave these numbers: one value for all, or one per pair and exposure."""
-    results = Results(DataSets(pairs.columns, pairs.sizes, np.arange(len(pairs))))
     estimate, se = (np.full(pairs.exposures.shape, each, dtype=float) for each in (estimate, se))
-    results.summary["theta"] = {
+    summary = {
         "estimate": estimate,
         "se": se,
         "lower": estimate - 1.96 * se,
         "upper": estimate + 1.96 * se,
         "p_value": np.exp(-0.5 * (estimate / se) ** 2),
     }
-    results.status[:] = status
-    results.statistics = {name: np.full(len(pairs), each) for name, each in statistics.items()}
-    results.per_row = dict(per_row)
+    statuses = np.full(len(pairs), status, dtype=object)
     method = MRMethod(title, assumption=f"premise {title} holds", citation=f"Paper on {title}.")
-    return Run(title.lower(), method, results)
+    return MethodFits(
+        *(title.lower(), method, "", pairs.sizes, statuses, statuses == "ok"),
+        sampler=np.full(len(pairs), "", dtype=object),
+        summary=summary,
+        statistics={name: np.full(len(pairs), each) for name, each in statistics.items()},
+        per_variant=dict(per_row),
+    )
 
 
 def ivw(pairs, **statistics):

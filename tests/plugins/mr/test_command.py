@@ -92,7 +92,7 @@ def test_out_repeats_without_change_and_guards_other_results(command, table, tmp
     printed = command(*run)[1]
     assert pl.read_csv(out / "results.tsv", separator="\t", null_values="NA").equals(printed)
     record, before = json.loads((out / "run.json").read_text()), state()
-    assert (record["format_version"], record["seed"], record["finished"]) == (1, 1, True)
+    assert (record["format_version"], record["seed"], record["finished"]) == (2, 1, True)
     assert command(*run)[0] == 0
     code, _, message = command(*run, "--set", "effects=fixed")
     assert code == 2

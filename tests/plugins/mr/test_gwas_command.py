@@ -1,11 +1,7 @@
-import argparse
-from dataclasses import fields
-
 import polars as pl
 import pytest
 
 import mendelax as mx
-from mendelax.cli.gwas_options import add_gwas_options
 from mendelax.cli.main import main
 from mendelax.plugins.mr.example import write_example
 from tests.io.studies import laid_out, save, study_pair
@@ -19,13 +15,6 @@ def example(tmp_path_factory):
 def command(capsys, *arguments):
     code = main(["mr", *map(str, arguments), "--method", "ivw"])
     return code, *capsys.readouterr()
-
-
-def test_the_command_has_every_option_of_the_function():
-    parser = argparse.ArgumentParser()
-    add_gwas_options(parser)
-    options = {option.name for option in fields(mx.GwasOptions)}
-    assert vars(parser.parse_args([])).keys() == options | {"exposure", "outcome"}
 
 
 def test_the_side_tables_repeat_the_analysis(example, tmp_path, capsys):

@@ -5,16 +5,20 @@ import numpy as np
 import pytest
 
 from mendelax.genetics.instruments import Pairs
-from mendelax.plugins.mr.page import plots as mr_plots
-from mendelax.plugins.mr.page.agreement import agreement
-from mendelax.plugins.mr.page.diagnostics import checks
-from mendelax.plugins.mr.page.sections import mr_files
-from mendelax.plugins.mr.page.summary import summary_html
-from mendelax.plugins.mr.page.views import Analysis, Effect
+from mendelax.plugins.mr.page import charts as mr_plots
+from mendelax.plugins.mr.page import mr_page, notebook_blocks
+from mendelax.plugins.mr.verdict import agreement, checks
+from mendelax.plugins.mr.views import Analysis, Effect
+from mendelax.report.page import fragment, page_files
 from tests.plugins.mr.support import HOSTILE, Page, instruments, ivw, pairs_of, run
 
 pytestmark = pytest.mark.filterwarnings("error")
 PAIRS = pairs_of()
+
+
+def mr_files(analysis):
+    page = mr_page(analysis)
+    return page_files(page.title, [page.lead, *page.blocks])
 
 
 def verdict(*runs):
@@ -26,7 +30,7 @@ def full_findings(pairs):
     rows = {"valid": np.linspace(0, 1, count), "pleiotropy": np.linspace(-0.1, 0.1, count)}
     bayes = run(pairs, "Bayes", 0.3, per_row=rows)
     draws = np.random.default_rng(0).normal(0.3, 0.02, 1000)
-    bayes.results.detail[0] = {"draws/theta": draws, "weights": np.ones(1000)}
+    bayes.detail.append({"draws/theta": draws, "weights": np.ones(1000)})
     return Analysis(pairs, [bayes], ivw=ivw(pairs))
 
 
@@ -75,19 +79,20 @@ def test_multivariable_scatter_takes_off_the_other_exposure():
 @pytest.mark.parametrize("binary", [False, True])
 def test_odds_ratios_are_for_log_odds_only(binary):
     pairs = pairs_of(binary_outcome=binary, binary_exposures=True)
-    page = Page(summary_html(Analysis(pairs, [run(pairs, "A", np.log(2), 0.1)])))
+    page = Page(fragment(notebook_blocks(Analysis(pairs, [run(pairs, "A", np.log(2), 0.1)]))))
     assert ("odds ratio" in page.text) == binary
     assert ({"2.00", "1.64 to 2.43"} <= set(page.row("A"))) == binary
 
 
 def test_disagreement_names_each_sides_assumption():
-    found = verdict(run(PAIRS, "High", 0.5), run(PAIRS, "Low", 0.1), run(PAIRS, "Vague", 0.3, 1))
+    found = verdict(run(PAIRS, "High", 0.5), run(PAIRS, "Low", -0.1), run(PAIRS, "Vague", 0.3, 1))
     assert (found.title, found.warning) == ("The methods disagree", True)
     assert found.items[1:] == [
-        "Lower: Low, at 0.100 (0.0608 to 0.139), is right if premise Low holds.",
+        "Lower: Low, at −0.100 (−0.139 to −0.0608), is right if premise Low holds.",
         "Higher: High, at 0.500 (0.461 to 0.539), is right if premise High holds.",
         "In conflict with neither side: Vague.",
-        "The interval lies above zero for Low and High; it includes zero for Vague.",
+        "The interval lies above zero for High; it includes zero for Vague; it lies below zero "
+        "for Low.",
     ]
 
 
@@ -98,7 +103,7 @@ def test_a_flagged_fit_is_shown_as_flagged_and_never_compared():
     page = Page(files["report.html"])
     assert page.row("Bad")[-1] == "flagged"
     assert ["stuck"] in page.rows
-    assert "Bad is flagged" in page.text
+    assert "Flagged, and so not compared: Bad" in page.text
     assert "Bad (flagged)" in files["figures/estimates.svg"]
     assert "estimated by A [1], B [2] and Bad [3]" in page.text
 
@@ -116,7 +121,7 @@ def test_a_flagged_fit_is_shown_as_flagged_and_never_compared():
 def test_diagnostics_warn_only_when_they_should(statistics, warning):
     fit = run(PAIRS, "IVW", 0.3, **statistics)
     found = checks(Effect(Analysis(PAIRS, [fit], ivw=fit, egger=fit), 0))
-    assert [warning in check.meaning for check in found if check.worrying] == [True] * bool(warning)
+    assert [warning in check.meaning for check in found if check.worry] == [True] * bool(warning)
 
 
 def test_each_pair_and_exposure_has_its_own_numbers_and_files():
@@ -133,12 +138,15 @@ def test_thousands_of_pairs_give_a_small_overview_led_by_sound_fits():
     pairs = Pairs.of([instruments(3)] * count)
     pairs = replace(pairs, outcomes=np.array([f"Y{n}" for n in range(count)], dtype=object))
     estimates = np.linspace(0, 0.2, count)[:, None]
-    first, second = run(pairs, "A", estimates), run(pairs, "B", np.minimum(estimates, 0.15))
-    first.results.status[-1] = "stuck"
+    first, second = (
+        run(pairs, "A", estimates),
+        run(pairs, "B", np.where(estimates > 0.15, 0, estimates)),
+    )
+    first = first.with_doubt(count - 1, "stuck")
     html = mr_files(Analysis(pairs, [first, second]))["report.html"]
     page = Page(html)
     assert len(html) < 200_000
     assert page.row("A")[1:4] == ["4,999", "1", "0"]
     assert next(row for row in page.rows if len(row) == 1) == ["exposure on Y4998 (3 variants)"]
     disagreeing = next(row for row in page.rows if "disagree" in row[0])
-    assert int(disagreeing[1]) == (estimates[:-1] > 0.15 + 1.96 * 0.02).sum()
+    assert int(disagreeing[1]) == (estimates[:-1] > 0.15).sum()

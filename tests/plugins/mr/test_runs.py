@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 
 import mendelax as mx
-from mendelax.plugins.mr.methods import MOST_DETAILED_PAIRS
+from mendelax.plugins.mr.fits import MOST_DETAILED_PAIRS
 from mendelax.report import words
 from mendelax.report.page import Chart
 from mendelax.report.style import canvas
@@ -74,7 +74,7 @@ def test_pairs_with_one_variant_or_none_get_a_report(tmp_path):
     mx.mr([instruments(1), unusable], methods=["ivw", "egger"], out=tmp_path)
     page = report(tmp_path)
     assert "right only if every variant is valid" in page.text
-    assert "IVW gave no estimate" in page.text
+    assert "No method gave an estimate of the effect of exposure on none" in page.text
 
 
 def test_fit_reports_one_fit_with_its_density_and_many_at_a_glance(tmp_path, unoptimised):

@@ -42,6 +42,12 @@ class Cause(Model):
         title="CAUSE",
         genome_wide=True,
         overlap=True,
+        reported=(
+            ("cause_p_value", "p for causation against sharing"),
+            ("cause_eta", "shared factor's slope"),
+            ("cause_q", "its share of variants"),
+            ("cause_rho", "overlap"),
+        ),
         assumption="a minority of variants act through one shared factor, and other pleiotropy "
         "is uncorrelated with exposure effects",
         citation="Morrison J, Knoblauch N, Marcus JH, Stephens M, He X (2020). Mendelian "

@@ -1,15 +1,27 @@
-"""Which plots an effect has, and what to say under each."""
+"""Which plots an effect has, what to say under each, and how to draw them."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
+from matplotlib.figure import Figure
 
-from mendelax.plugins.mr.page import plots as mr_plots
-from mendelax.plugins.mr.page.views import Effect
-from mendelax.report import words
-from mendelax.report.intervals import MOST_LABELS
+from mendelax.plugins.mr.views import LONGEST_NAME, Effect, MethodEstimate, odds_ratios
+from mendelax.report import style, words
+from mendelax.report.intervals import (
+    MOST_LABELS,
+    Intervals,
+    arrowheads,
+    interval_plot,
+    marked_points,
+)
+from mendelax.report.marginals import Marginal
 from mendelax.report.page import Chart
+from mendelax.report.style import GREY, INK, PALE, line_style, plain, segments, styled
+
+_Z = 1.959964
+_OUTLIER = "IVW outlier"
 
 
 def estimate_charts(effect: Effect) -> list[Chart]:
@@ -17,21 +29,22 @@ def estimate_charts(effect: Effect) -> list[Chart]:
     fits = [fit for fit in effect.fits if np.isfinite(fit.estimate)]
     charts = []
     if fits:
-        labels = [fit.label for fit in fits], mr_plots.effect_label(effect)
+        labels = [fit.label for fit in fits], effect.axis_label
         caption = "With 95% intervals. An arrowhead marks an interval that runs off the plot."
-        draw = partial(mr_plots.fits_plot, fits, *labels)
+        draw = partial(fits_plot, fits, *labels)
         charts.append(Chart("estimates", "Estimates", caption, draw))
     charts += _scatter(effect)
     if any(fit.draws is not None for fit in fits):
         caption = "The effect under each Bayesian method, with its central 95% interval shaded."
-        draw = partial(mr_plots.posterior_plot, effect)
+        draw = partial(posterior_plot, effect)
         charts.append(Chart("posterior", "Posterior plot", caption, draw))
+    figures = effect.analysis.figures
     for fit in fits:
         flag = "" if fit.ok else f" This fit is flagged: {fit.status}."
-        method = words.file_name(fit.run.name)
+        method = words.file_name(fit.method.name)
         charts += [
             replace(own, name=f"{method}-{own.name}", caption=own.caption + flag)
-            for own in (fit.run.figures(fit) if fit.run.figures else ())
+            for own in (figures(fit) if figures else ())
         ]
     return charts
 
@@ -44,21 +57,17 @@ def diagnostic_charts(effect: Effect) -> list[Chart]:
             "The estimate from each variant alone (its Wald ratio), with a 95% interval. Valid "
             "variants differ only by chance. An arrowhead marks what runs off the plot."
         )
-        charts.append(
-            Chart("forest", "Forest plot", caption, partial(mr_plots.forest_plot, effect))
-        )
+        charts.append(Chart("forest", "Forest plot", caption, partial(forest_plot, effect)))
         caption = (
             "Each variant's own estimate against its precision. A lopsided funnel suggests "
             "pleiotropy that pushes one way; many points outside the limits show heterogeneity."
         )
-        charts.append(
-            Chart("funnel", "Funnel plot", caption, partial(mr_plots.funnel_plot, effect))
-        )
+        charts.append(Chart("funnel", "Funnel plot", caption, partial(funnel_plot, effect)))
     if effect.from_ivw("leave_one_out") is not None:
         caption = "The IVW estimate and its 95% interval when the named variant is left out."
         if len(effect.data) > MOST_LABELS:
             caption += f" Of the {len(effect.data):,} variants, these move it most."
-        draw = partial(mr_plots.leave_one_out_plot, effect)
+        draw = partial(leave_one_out_plot, effect)
         charts.append(Chart("leave-one-out", "Leave-one-out plot", caption, draw))
     return charts
 
@@ -72,7 +81,7 @@ def variant_charts(effect: Effect) -> list[Chart]:
             f"From {fit.label}. Of {words.counted(len(probability), 'variant')}, "
             f"{(probability < 0.5).sum():,} are more likely invalid than valid."
         )
-        draw = partial(mr_plots.valid_plot, effect, probability)
+        draw = partial(valid_plot, effect, probability)
         charts.append(Chart("valid", "Probability that each variant is valid", caption, draw))
     if found := effect.first_with("pleiotropy"):
         fit, mean = found
@@ -80,7 +89,7 @@ def variant_charts(effect: Effect) -> list[Chart]:
             f"From {fit.label}: the posterior mean, ± 1.96 SD, of the effect on the outcome that "
             f"bypasses the exposure, for the allele that raises {effect.data.exposures[0]}."
         )
-        draw = partial(mr_plots.pleiotropy_plot, effect, mean, fit.per_variant("pleiotropy_sd"))
+        draw = partial(pleiotropy_plot, effect, mean, fit.per_variant("pleiotropy_sd"))
         charts.append(Chart("pleiotropy", "Pleiotropy of each variant", caption, draw))
     return charts
 
@@ -99,6 +108,155 @@ def _scatter(effect: Effect) -> list[Chart]:
     )
     if several:
         caption += " What IVW attributes to the other exposures is taken off the outcome effects."
-    if flagged := [fit.run.title for fit in effect.fits if not fit.ok]:
-        caption += f" Flagged fits have no line: {words.joined(flagged)}."
-    return [Chart("scatter", "Scatter plot", caption, partial(mr_plots.scatter_plot, effect))]
+    if flagged := [fit.method.title for fit in effect.fits if not fit.test_holds]:
+        caption += f" These flagged fits have no line: {words.joined(flagged)}."
+    return [Chart("scatter", "Scatter plot", caption, partial(scatter_plot, effect))]
+
+
+def fits_plot(fits: Sequence[MethodEstimate], labels: Sequence[str], x_label: str) -> Figure:
+    """Estimates with their numbers beside them. Each fit must have an estimate."""
+    estimate, lower, upper = np.array([fit.interval for fit in fits]).T
+    flagged = np.array([not fit.ok for fit in fits])
+    rows = Intervals(np.array(labels, dtype=object), estimate, lower, upper, flagged)
+    return interval_plot(rows, x_label, notes=[_in_words(fit) for fit in fits], trim=True)
+
+
+@styled
+def scatter_plot(effect: Effect) -> Figure:
+    """Each variant's effects, turned to raise the exposure, and the slope of each sound fit."""
+    data, k = effect.data, effect.exposure
+    turn = effect.turn(k)
+    x, y = turn * data.bx[:, k], turn * (data.by - _through_other_exposures(effect))
+    lines = [(index, fit) for index, fit in enumerate(effect.fits) if _has_line(fit)]
+    names = [plain(fit.label, LONGEST_NAME) for _, fit in lines]
+    figure, axes = style.canvas(4.4, right=style.width_of([*names, _OUTLIER]) + 0.75)
+    across, up = _Z * data.sx[:, k], _Z * data.sy
+    faint = {"linewidth": np.interp(len(x), [50, 1000], [0.8, 0.25]), "zorder": 1}
+    segments(axes, (x - across, x + across), (y, y), **faint)
+    segments(axes, (x, x), (y - up, y + up), **faint)
+    marked_points(axes, x, y, effect.outliers, _OUTLIER)
+    axes.axhline(0, color=GREY, linewidth=0.8)
+    ends = np.array([0, 1.05 * (x + across).max()])
+    axes.set(xlim=(-0.015 * ends[1], ends[1]), ylim=_scatter_height(y, up))
+    for (index, fit), name in zip(lines, names, strict=True):
+        line = np.nan_to_num(fit.statistic("intercept")) + fit.estimate * ends
+        axes.plot(ends, line, label=name, zorder=4, **line_style(index))
+    adjusted = ", adjusted" if len(data.exposures) > 1 else ""
+    axes.set_xlabel(_variant_label(effect.exposure_name, data.binary_exposures[k]))
+    axes.set_ylabel(_variant_label(data.outcome, data.binary_outcome) + adjusted)
+    style.legend_beside(axes)
+    return figure
+
+
+def forest_plot(effect: Effect) -> Figure:
+    """The estimate from each variant alone."""
+    rows = _variants(effect, effect.from_ivw("ratio"), effect.from_ivw("ratio_se")).ranked()
+    label = effect.axis_label
+    return interval_plot(rows, label, rows_are="variants", reference=_overall(effect), trim=True)
+
+
+@styled
+def funnel_plot(effect: Effect) -> Figure:
+    """Each variant's own estimate against its precision."""
+    rows = _variants(effect, effect.from_ivw("ratio"), effect.from_ivw("ratio_se")).finite()
+    precision = 2 * _Z / (rows.upper - rows.lower)
+    name, centre = _overall(effect)
+    limits = rows.limits(centre, trim=True)
+    figure, axes = style.canvas(3.8, top=0.35)
+    top = 1.08 * precision.max()
+    heights = np.geomspace(top / 300, top, 80)
+    walls = np.r_[centre - _Z / heights, np.nan, centre + _Z / heights]
+    axes.plot(walls, np.r_[heights, np.nan, heights], color=PALE, label="95% limits by chance")
+    axes.axvline(centre, color=INK, linestyle="--", linewidth=1, label=name)
+    marked_points(axes, rows.estimate, precision, rows.marked, _OUTLIER)
+    arrowheads(axes, rows.estimate, rows.estimate, precision, limits)
+    axes.set(xlim=limits, ylim=(0, top), xlabel=effect.axis_label, ylabel="Precision (1 / SE)")
+    style.legend_above(axes)
+    return figure
+
+
+def leave_one_out_plot(effect: Effect) -> Figure:
+    """IVW without each variant in turn, for the variants that move it most."""
+    without = effect.from_ivw("leave_one_out"), effect.from_ivw("leave_one_out_se")
+    rows, overall = _variants(effect, *without).finite(), _overall(effect)
+    if len(rows) > MOST_LABELS:
+        rows = rows[np.argsort(-np.abs(rows.estimate - overall[1]), kind="stable")[:20]]
+    return interval_plot(rows.ranked(), effect.axis_label, reference=overall)
+
+
+@styled
+def posterior_plot(effect: Effect) -> Figure:
+    """The posterior density of the effect under each Bayesian method."""
+    drawn = [
+        (index, fit, Marginal.of(draws, fit.detail["weights"]))
+        for index, fit in enumerate(effect.fits)
+        if (draws := fit.draws) is not None and np.isfinite(fit.estimate)
+    ]
+    names = [plain(fit.label, 36) for _, fit, _ in drawn]
+    figure, axes = style.canvas(2.9, right=style.width_of(names) + 0.75)
+    for (index, fit, marginal), name in zip(drawn, names, strict=True):
+        look = line_style(index)
+        look["color"] = look["color"] if fit.ok else GREY
+        grid, height = marginal.density()
+        inside = (grid >= fit.summary("lower")) & (grid <= fit.summary("upper"))
+        axes.plot(grid, height, label=name, **look)
+        axes.fill_between(grid[inside], height[inside], color=look["color"], alpha=0.15, lw=0)
+    axes.set(xlim=axes.get_xlim(), ylim=(0, None), xlabel=effect.axis_label, ylabel="Density")
+    axes.axvline(0, color=GREY, linewidth=0.8)
+    style.legend_beside(axes)
+    return figure
+
+
+def valid_plot(effect: Effect, probability: np.ndarray) -> Figure:
+    rows = _variants(effect, probability, np.full_like(probability, np.nan)).ranked()
+    figure = interval_plot(rows, "Probability of being valid", rows_are="variants", zero=False)
+    figure.axes[0].set_xlim(-0.02, 1.02)
+    return figure
+
+
+def pleiotropy_plot(effect: Effect, mean: np.ndarray, sd: np.ndarray | None) -> Figure:
+    """Each variant's direct effect on the outcome, for the allele that raises the exposure."""
+    rows = _variants(effect, effect.turn() * mean, np.nan * mean if sd is None else sd).ranked()
+    label = f"Direct effect on {plain(effect.data.outcome, LONGEST_NAME)}"
+    return interval_plot(rows, label, rows_are="variants")
+
+
+def _in_words(fit: MethodEstimate) -> str:
+    if fit.effect.data.binary_outcome:
+        return "OR {} ({})".format(*words.interval(*odds_ratios(*fit.interval)))
+    return "{} ({})".format(*words.interval(*fit.interval))
+
+
+def _variants(effect: Effect, estimate: np.ndarray | None, se: np.ndarray | None) -> Intervals:
+    assert estimate is not None and se is not None
+    with np.errstate(invalid="ignore"):
+        ends = estimate - _Z * se, estimate + _Z * se
+    return Intervals(effect.data.variants, estimate, *ends, effect.outliers, _OUTLIER)
+
+
+def _overall(effect: Effect) -> tuple[str, float]:
+    assert effect.ivw is not None
+    return f"{effect.ivw.label}, all variants", effect.ivw.estimate
+
+
+def _through_other_exposures(effect: Effect) -> np.ndarray:
+    others = [each for each in effect.siblings if each.exposure != effect.exposure]
+    slopes = [each.ivw.estimate if each.ivw else np.nan for each in others]
+    return effect.data.bx[:, [each.exposure for each in others]] @ np.array(slopes)
+
+
+def _has_line(fit: MethodEstimate) -> bool:
+    # An intercept is for alleles that raise the first exposure, so it fits no other's plot.
+    suits = fit.effect.exposure == 0 or np.isnan(fit.statistic("intercept"))
+    return fit.test_holds and suits
+
+
+def _scatter_height(y: np.ndarray, reach: np.ndarray) -> tuple[float, float]:
+    """Every point, and zero, but not the whole of an unusually long bar."""
+    reach = np.minimum(reach, 3 * np.median(reach))
+    low, high = min((y - reach).min(), 0), max((y + reach).max(), 0)
+    return low - 0.04 * (high - low), high + 0.04 * (high - low)
+
+
+def _variant_label(trait: str, log_odds: bool) -> str:
+    return f"Effect on {plain(trait, 32)}{' (log odds)' if log_odds else ''}"

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from mendelax.genetics.standardise import units_note
-from mendelax.plugins.mr.page.views import Analysis, Run
+from mendelax.plugins.mr.fits import MethodFits
+from mendelax.plugins.mr.views import Analysis
 from mendelax.report.page import Items, Section, Table
-from mendelax.report.words import counted, joined, number, settings_in_words
+from mendelax.report.words import counted, joined, number
 from mendelax.version import __version__
 
 _DIAGNOSTICS = {
@@ -27,33 +28,38 @@ _LEFT_TO_AUTHORS = (
 )
 
 
-def methods_section(findings: Analysis) -> Section:
-    citations = list(dict.fromkeys(run.mr.citation for run in findings.runs if run.mr.citation))
-    preparation = findings.preparation or ["Instruments were supplied already harmonised."]
+def methods_section(analysis: Analysis) -> Section:
+    citations = list(
+        dict.fromkeys(method.mr.citation for method in analysis.methods if method.mr.citation)
+    )
+    prepared = analysis.prepared
+    sources = [reading.as_row() for reading in prepared.readings] if prepared else []
+    preparation = (
+        prepared.methods if prepared else ["Instruments were supplied already harmonised."]
+    )
     sentences = [
-        *_design(findings),
-        *([*preparation, *_instruments(findings)] if findings.uses_instruments else []),
-        *(findings.own_variants(0) if len(findings.pairs) == 1 else []),
-        *([units_note(findings.pairs)] if findings.standardised else []),
+        *_design(analysis),
+        *([*preparation, *_instruments(analysis)] if analysis.uses_instruments else []),
+        *(analysis.own_variants(0) if len(analysis.pairs) == 1 else []),
+        *([units_note(analysis.pairs)] if analysis.standardised else []),
     ]
     return Section(
         "Methods",
         [
             " ".join(sentences),
-            " ".join([*_estimation(findings, citations), *_assessment(findings)]),
-            Table([_method_row(run) for run in findings.runs]),
-            Section("Data", [Table(findings.sources)]),
+            " ".join([*_estimation(analysis, citations), *_assessment(analysis)]),
+            Table([_method_row(method) for method in analysis.methods]),
+            Section("Data", [Table(sources)]),
             Section("References", [Items(citations, numbered=True)]),
             Section("What STROBE-MR also asks, and only you know", [Items(_LEFT_TO_AUTHORS)]),
-            Section("Analysis from the run", [Items(findings.remarks)]),
         ],
     )
 
 
-def _design(findings: Analysis) -> Iterator[str]:
-    pairs = findings.pairs
+def _design(analysis: Analysis) -> Iterator[str]:
+    pairs = analysis.pairs
     kind = "Multivariable Mendelian" if pairs.n_exposures > 1 else "Mendelian"
-    seed = "" if findings.seed is None else f" (random seed {findings.seed})"
+    seed = "" if analysis.seed is None else f" (random seed {analysis.seed})"
     what = counted(len(pairs), "exposure–outcome pair")
     if len(pairs) <= 2:
         names = zip(pairs.exposures, pairs.outcomes, strict=True)
@@ -69,8 +75,8 @@ def _design(findings: Analysis) -> Iterator[str]:
     )
 
 
-def _instruments(findings: Analysis) -> Iterator[str]:
-    pairs = findings.pairs
+def _instruments(analysis: Analysis) -> Iterator[str]:
+    pairs = analysis.pairs
     fewest, most = pairs.sizes.min(), pairs.sizes.max()
     count = counted(most, "variant") if fewest == most else f"{fewest:,} to {most:,} variants"
     treated = "independent" if pairs.ld is None else "correlated, through a signed LD matrix"
@@ -79,11 +85,14 @@ def _instruments(findings: Analysis) -> Iterator[str]:
         "variants with a missing effect or standard error were left out."
     )
     if len(pairs) == 1:
-        yield from _sample_sizes(findings)
+        yield from _sample_sizes(analysis)
     if pairs.error_correlation is None:
-        yield "The exposure and outcome samples were assumed not to overlap."
+        yield "The exposure and outcome samples were taken not to overlap."
         return
-    aware = joined(run.title for run in findings.runs if run.mr.overlap) or "none of the methods"
+    aware = (
+        joined(method.title for method in analysis.methods if method.mr.overlap)
+        or "none of the methods"
+    )
     overlap = joined(map(number, np.unique(pairs.error_correlation[:, :-1, -1])), 5)
     yield (
         f"Correlated estimation errors (exposure with outcome: {overlap}) were allowed for by "
@@ -91,8 +100,8 @@ def _instruments(findings: Analysis) -> Iterator[str]:
     )
 
 
-def _sample_sizes(findings: Analysis) -> Iterator[str]:
-    data = findings.pairs[0]
+def _sample_sizes(analysis: Analysis) -> Iterator[str]:
+    data = analysis.pairs[0]
     columns = [] if data.nx is None else list(zip(data.exposures, data.nx.T, strict=True))
     columns += [] if data.ny is None else [(data.outcome, data.ny)]
     sizes = [f"{np.nanmedian(n):,.0f} for {name}" for name, n in columns if np.isfinite(n).any()]
@@ -100,19 +109,21 @@ def _sample_sizes(findings: Analysis) -> Iterator[str]:
         yield f"The median sample size was {joined(sizes)}."
 
 
-def _estimation(findings: Analysis, citations: list[str]) -> Iterator[str]:
-    ran = [run for run in findings.runs if np.isfinite(run.effect("estimate")).any()]
+def _estimation(analysis: Analysis, citations: list[str]) -> Iterator[str]:
+    ran = [method for method in analysis.methods if np.isfinite(method.effect("estimate")).any()]
     if not ran:
         yield "No method gave an estimate."
         return
     cited = (
-        f"{run.title} [{citations.index(run.mr.citation) + 1}]" if run.mr.citation else run.title
-        for run in ran
+        f"{method.title} [{citations.index(method.mr.citation) + 1}]"
+        if method.mr.citation
+        else method.title
+        for method in ran
     )
     yield f"Effects were estimated by {joined(cited)}."
-    if uncited := [run.title for run in ran if not run.mr.citation]:
+    if uncited := [method.title for method in ran if not method.mr.citation]:
         yield f"There is no publication to cite for {joined(uncited)}."
-    if bayesian := [run.title for run in ran if run.results.sampler.any()]:
+    if bayesian := [method.title for method in ran if method.sampler.any()]:
         yield (
             f"Intervals are central 95% credible intervals for {joined(bayesian)}, where the "
             "p-value is twice the smaller posterior tail at zero"
@@ -124,22 +135,22 @@ def _estimation(findings: Analysis, citations: list[str]) -> Iterator[str]:
     yield "P-values are two-sided, and not corrected for multiple testing."
 
 
-def _assessment(findings: Analysis) -> Iterator[str]:
+def _assessment(analysis: Analysis) -> Iterator[str]:
     known = {
         name
-        for run in filter(None, (findings.ivw, findings.egger))
-        for name, values in (run.results.statistics | run.results.per_row).items()
+        for method in filter(None, (analysis.ivw, analysis.egger))
+        for name, values in (method.statistics | method.per_variant).items()
         if np.isfinite(values).any()
     }
-    known.discard("conditional_f" if findings.pairs.n_exposures == 1 else "steiger_z")
+    known.discard("conditional_f" if analysis.pairs.n_exposures == 1 else "steiger_z")
     if used := [text for name, text in _DIAGNOSTICS.items() if name in known]:
         yield f"We assessed {joined(used)}."
 
 
-def _method_row(run: Run) -> dict[str, str]:
+def _method_row(method: MethodFits) -> dict[str, str]:
     return {
-        "method": run.title,
-        "is right if": run.mr.assumption,
-        "settings": settings_in_words(run.settings),
-        "sampler": ", ".join(filter(None, dict.fromkeys(run.results.sampler))),
+        "method": method.title,
+        "is right if": method.mr.assumption,
+        "settings": method.settings,
+        "sampler": ", ".join(filter(None, dict.fromkeys(method.sampler))),
     }

@@ -1,0 +1,134 @@
+"""The options of `mr` and `demo`."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Union
+
+from mendelax.errors import InputError
+from mendelax.io.gwas.options import GwasOptions
+from mendelax.options import FilePath, TableSource, argument, listed_values, option
+from mendelax.runtime.options import RunOptions
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+    from mendelax.genetics.instruments import Instruments, Pairs
+    from mendelax.kernel.method import Method
+
+OneMethod = Union[str, "Method", type["Method"]]
+Methods = OneMethod | Sequence[OneMethod] | None
+Correlations = Union[float, "ArrayLike", None]
+Harmonised = Union[TableSource, "Instruments", "Pairs", tuple["Instruments", ...], None]
+
+
+def numbers(text: str) -> list[float]:
+    """Numbers with commas between."""
+    return [float(part) for part in text.split(",")]
+
+
+class EstimationOptions(GwasOptions, RunOptions):
+    """What to do with the inputs, wherever they come from."""
+
+    heading = "estimating"
+
+    methods: Methods = option(
+        "names from `mendelax plugins`, or all, or in Python also classes or instances; by "
+        "default, the usual set. The first gives the leading answer",
+        default=None,
+        metavar="A,B",
+        flag="--method",
+    )
+    overlap: Correlations = option(
+        "the correlation between the errors of the exposure and outcome effects, or one for each "
+        "exposure; by default, estimated from whole GWAS files, and otherwise 0",
+        default=None,
+        metavar="R",
+        cli={"type": numbers},
+    )
+    standardise: bool = option(
+        "put continuous traits in standard deviations; needs sample sizes, and allele frequencies "
+        "for a binary trait",
+        default=False,
+    )
+    calibrate: bool = option(
+        "also try the methods on simulated data like these; it takes minutes", default=False
+    )
+
+
+class MROptions(EstimationOptions):
+    """Either a table of harmonised instruments, or GWAS files."""
+
+    table: Harmonised = argument(
+        "harmonised instruments of one pair or many; in Python also a frame, a dict of arrays, or "
+        "one or more `Instruments`",
+        default=None,
+        metavar="TABLE",
+        role="input",
+    )
+    exposure: TableSource | Sequence[TableSource] | None = option(
+        "the exposure's GWAS results, in place of TABLE; repeat it for multivariable MR",
+        default=None,
+        metavar="FILE",
+        role="input",
+    )
+    outcome: TableSource | None = option(
+        "the outcome's GWAS results", default=None, metavar="FILE", role="input"
+    )
+    ld: Union[TableSource, "ArrayLike", None] = option(
+        "signed correlations between the variants of TABLE",
+        default=None,
+        metavar="MATRIX",
+        role="input",
+    )
+    exposure_correlation: Correlations = option(
+        "the correlation between the exposures' errors: one value, or the upper triangle row by "
+        "row; by default, as for --overlap",
+        default=None,
+        metavar="R",
+        cli={"type": numbers},
+    )
+    ld_scores: FilePath | None = option(
+        "LD score files, or their folder, to estimate the overlap by LD score regression",
+        default=None,
+        metavar="PREFIX",
+        role="input",
+    )
+    ld_weights: FilePath | None = option(
+        "scores to weight that regression by; by default, the same",
+        default=None,
+        metavar="PREFIX",
+        role="input",
+    )
+
+    @property
+    def exposures(self) -> list[TableSource]:
+        return [] if self.exposure is None else listed_values(self.exposure)
+
+    def __check__(self) -> None:
+        given = [self.table is not None, bool(self.exposures), self.outcome is not None]
+        has_files = all(given[1:])
+        if self.ld_scores is None and self.ld_weights is not None:
+            raise InputError("--ld-weights goes with --ld-scores. Give both, or neither.")
+        if self.ld_scores is not None and not has_files:
+            raise InputError(
+                "--ld-scores needs genome-wide data: give whole GWAS files as --exposure and "
+                "--outcome. With instruments alone, state the overlap with --overlap."
+            )
+        if given not in ([True, False, False], [False, True, True]):
+            raise InputError(
+                "Give either a table of harmonised instruments, or GWAS files as both --exposure "
+                "and --outcome."
+            )
+        if has_files and self.ld is not None:
+            raise InputError("--ld goes with a harmonised table. With GWAS files, give --ld-panel.")
+
+
+class DemoOptions(EstimationOptions):
+    """Those of `mr`, without its inputs."""
+
+    out: FilePath | None = option(
+        "a folder for the results and, under inputs/, the generated files",
+        default="mendelax-demo",
+        metavar="DIR",
+        role="circumstance",
+        cli={"action": "store"},
+    )

@@ -1,0 +1,370 @@
+"""What the results mean: the answer, the methods' agreement, and the instruments' checks."""
+
+from collections.abc import Iterator, Sequence
+from itertools import combinations
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Bool
+
+from mendelax.findings import Finding, note
+from mendelax.plugins.methods import WEAK_F
+from mendelax.plugins.mr.fits import MethodFits
+from mendelax.plugins.mr.views import Analysis, Effect, MethodEstimate, odds_ratios
+from mendelax.report.page import Items
+from mendelax.report.words import counted, interval, joined, number, p_equals
+
+LEVEL = 0.05
+_LEAST_I2_GX = 0.9
+_MOST_ANSWERS = 8
+_SIDES = {1: "lies above zero", 0: "includes zero", -1: "lies below zero"}
+
+ByEffect = Bool[np.ndarray, "pair exposure"]
+
+
+def answers(analysis: Analysis) -> list[str]:
+    """A sentence for each effect or, if they are many, one that counts them."""
+    effects = [each for pair in analysis.pairs_in_full for each in pair.siblings]
+    if 0 < len(effects) <= _MOST_ANSWERS:
+        return [_answer(effect) for effect in effects]
+    lead, total = analysis.leading, analysis.pairs.exposures.size
+    p = np.where(lead.test_holds[:, None], lead.effect("p_value"), np.nan)
+    found = (
+        f"Of {total:,} effects, {lead.title} finds {(p < LEVEL).sum():,} at p < {LEVEL}, and "
+        f"{(p < LEVEL / total).sum():,} after Bonferroni's correction"
+    )
+    if untested := total - np.isfinite(p).sum():
+        found += f", leaving aside {untested:,} that it flags"
+    if disputed := any_conflict(analysis).sum():
+        found += f"; the methods disagree about {disputed:,}"
+    return [f"{found}."]
+
+
+def _answer(effect: Effect) -> str:
+    # The first method leads even if it is flagged: passing on to the next would be cherry-picking.
+    fitted = [fit for fit in effect.fits if np.isfinite(fit.estimate)]
+    if not fitted:
+        return f"No method gave an estimate of the effect of {effect.name}."
+    lead, data = fitted[0], effect.data
+    kind = {1: "a positive", 0: "no clear", -1: "a negative"}[_side(lead)]
+    held = ", with the other exposures held fixed" * (len(data.exposures) > 1)
+    estimate, ends = interval(*lead.interval)
+    size = f"{estimate} {_units(effect)} ({f'95% interval {ends}' if ends else 'no interval'})"
+    if data.binary_outcome and ends:
+        size += ", an odds ratio of {} ({})".format(*interval(*odds_ratios(*lead.interval)))
+    remarks = [] if lead.ok else [f"but this fit is flagged ({lead.status})"]
+    remarks += [_support(lead, fitted[1:])] if fitted[1:] else []
+    found = f"{lead.method.title} finds {kind} effect of {effect.name}{held}: {size}"
+    return "; ".join([found, *remarks]) + "."
+
+
+def _units(effect: Effect) -> str:
+    data, unit = effect.data, "SD" if effect.analysis.standardised else "unit"
+    change = "log odds" if data.binary_outcome else f"{unit}s"
+    step = "log odds" if data.binary_exposures[effect.exposure] else unit
+    return f"{change} per {step} of {effect.exposure_name}"
+
+
+def _support(lead: MethodEstimate, others: Sequence[MethodEstimate]) -> str:
+    """How many of the other methods come to the leading one's conclusion."""
+    sound = [fit for fit in others if fit.test_holds]
+    if not sound:
+        return "the other methods are flagged"
+    alike = sum(_side(fit) == _side(lead) for fit in sound)
+    verb = ("support", "supports") if _side(lead) else ("also find", "also finds")
+    claim = f"{verb[alike == 1]} {'this' if _side(lead) else 'none'}"
+    which = "other" if len(sound) == len(others) else "comparable"
+    text = f"{alike or 'none'} of the {len(sound)} {which} methods {claim}"
+    if alike == len(sound):
+        text = f"{_titles(sound) if alike <= 2 else f'all {alike} {which} methods'} {claim}"
+    elif len(sound) == 1:
+        text = f"{_titles(sound)} does not {'support this' if _side(lead) else 'agree'}"
+    return text + ", and the methods disagree" * bool(_conflicts(lead.effect))
+
+
+def _side(fit: MethodEstimate) -> int:
+    """The side of zero that the interval lies on, or zero if it includes it."""
+    return (fit.summary("lower") > 0) - (fit.summary("upper") < 0)
+
+
+def _conflict(one: MethodFits, other: MethodFits) -> ByEffect:
+    """Where two sound fits come to different conclusions, and not just for want of precision.
+
+    Their intervals take different sides of zero, and each estimate lies outside the other's
+    interval. Methods that share their data have correlated errors, so asking for intervals that do
+    not even overlap would miss real conflicts.
+    """
+
+    def excludes(method: MethodFits, rival: MethodFits) -> ByEffect:
+        estimate = rival.effect("estimate")
+        outside = (estimate < method.effect("lower")) | (estimate > method.effect("upper"))
+        return outside & method.test_holds[:, None]
+
+    above = (one.effect("lower") > 0) != (other.effect("lower") > 0)
+    below = (one.effect("upper") < 0) != (other.effect("upper") < 0)
+    return excludes(one, other) & excludes(other, one) & (above | below)
+
+
+def any_conflict(analysis: Analysis) -> ByEffect:
+    """Where any two methods conflict."""
+    found = np.zeros(analysis.pairs.exposures.shape, bool)
+    for one, other in combinations(analysis.methods, 2):
+        found |= _conflict(one, other)
+    return found
+
+
+def _sound(effect: Effect) -> list[MethodEstimate]:
+    return sorted((fit for fit in effect.fits if fit.test_holds), key=lambda fit: fit.estimate)
+
+
+def _conflicts(effect: Effect) -> list[tuple[MethodEstimate, MethodEstimate]]:
+    """The fits in conflict, each with the lower first."""
+    pairs = combinations(_sound(effect), 2)
+    return [(a, b) for a, b in pairs if _conflict(a.method, b.method)[effect.pair, effect.exposure]]
+
+
+def agreement(effect: Effect) -> Items | None:
+    """A verdict on the sound fits, if there are two or more."""
+    sound, conflicts = _sound(effect), _conflicts(effect)
+    if len(sound) < 2:
+        return None
+    about = f" about {effect.exposure_name}" if len(effect.data.exposures) > 1 else ""
+    flagged = [fit for fit in effect.fits if not fit.test_holds]
+    aside = [f"Flagged, and so not compared: {_titles(flagged)}."] if flagged else []
+    if not conflicts:
+        ends = (f"{number(fit.estimate)} ({fit.method.title})" for fit in (sound[0], sound[-1]))
+        spread = f"The estimates run from {' to '.join(ends)}."
+        verdict = "agree" if len(set(map(_side, sound))) == 1 else "do not conflict"
+        return Items([spread, _signs(sound), *aside], f"The methods {verdict}{about}")
+    lines = [*_camps(sound, conflicts), _signs(sound), *_evidence(effect), *aside]
+    return Items(lines, f"The methods disagree{about}", warning=True)
+
+
+def _signs(sound: Sequence[MethodEstimate]) -> str:
+    sides = {text: [fit for fit in sound if _side(fit) == side] for side, text in _SIDES.items()}
+    taken = {side: fits for side, fits in sides.items() if fits}
+    if len(taken) == 1:
+        return f"Every interval {next(iter(taken))}."
+    return f"The interval {'; it '.join(f'{k} for {_titles(fits)}' for k, fits in taken.items())}."
+
+
+def _camps(
+    sound: Sequence[MethodEstimate], conflicts: Sequence[tuple[MethodEstimate, MethodEstimate]]
+) -> Iterator[str]:
+    """Each method in a conflict, under the side that it takes, with what it assumes."""
+    lows, highs = ({pair[side].method.name for pair in conflicts} for side in (0, 1))
+    camps = {"Lower": lows - highs, "In between": lows & highs, "Higher": highs - lows}
+    low, high = conflicts[int(np.argmax([_gap(*pair) for pair in conflicts]))]
+    yield (
+        f"The sharpest conflict is between {_titles([low, high])}: each estimate is "
+        "outside the other's 95% interval. What separates the methods is their assumption about "
+        "invalid variants, and these are unlikely all to hold here."
+    )
+    for camp, names in camps.items():
+        for fit in (fit for fit in sound if fit.method.name in names):
+            assumption = fit.method.mr.assumption
+            needs = f"is right if {assumption}" if assumption else "does not state its assumption"
+            yield "{}: {}, at {} ({}), {}.".format(
+                camp, fit.method.title, *interval(*fit.interval), needs
+            )
+    if rest := [fit for fit in sound if fit.method.name not in lows | highs]:
+        yield f"In conflict with neither side: {_titles(rest)}."
+
+
+def _gap(low: MethodEstimate, high: MethodEstimate) -> float:
+    return (high.estimate - low.estimate) / max(low.summary("se"), high.summary("se"))
+
+
+def _evidence(effect: Effect) -> Iterator[str]:
+    """What the diagnostics say of those assumptions."""
+    if effect.egger and effect.egger.statistic("intercept_p_value") < LEVEL:
+        yield "Egger's intercept counts against methods that need pleiotropy to average to zero."
+    if found := effect.first_with("valid"):
+        fit, probability = found
+        if fit.ok:
+            share = probability.mean()
+            against = ", which counts against methods that need a valid majority" * bool(
+                share < 0.5
+            )
+            yield f"{fit.method.title} takes about {share:.0%} of the variants as valid{against}."
+
+
+def _titles(fits: Sequence[MethodEstimate]) -> str:
+    return joined(fit.method.title for fit in fits)
+
+
+class Check(NamedTuple):
+    """One diagnostic.
+
+    Attributes:
+        name: What reports call it.
+        result: Its numbers.
+        meaning: What they show.
+        worry: If they give cause for concern, the code of the finding that says so.
+        main: A terminal shows it even if it gives none.
+    """
+
+    name: str
+    result: str
+    meaning: str
+    worry: str = ""
+    main: bool = False
+
+
+def diagnostic_notes(analysis: Analysis) -> Iterator[Finding]:
+    """A note for each disagreement and each worrying check, unless the pairs are many."""
+    for effect in analysis.pairs_in_full:
+        concerns = effect.pair_name * (len(analysis.pairs) > 1)
+        for each in effect.siblings:
+            if conflicts := _conflicts(each):
+                names = _titles(max(conflicts, key=lambda pair: _gap(*pair)))
+                message = f"The methods disagree about {each.name}, most sharply {names}."
+                yield note("methods-disagree", message)
+        if 0 < len(effect.data) < len(effect.data.exposures) + 2:
+            message = (
+                f"With {counted(len(effect.data), 'variant')}, pleiotropy cannot be told from a "
+                "causal effect: the estimate is right only if every variant is valid."
+            )
+            yield note("few-instruments", message, concerns)
+        yield from (
+            note(each.worry, each.meaning, concerns) for each in checks(effect) if each.worry
+        )
+
+
+def diagnostics_in_brief(analysis: Analysis) -> list[str]:
+    """The main checks and the worrying ones, as lines for a terminal."""
+    lines: list[str] = []
+    for effect in analysis.pairs_in_full:
+        found = [each for each in checks(effect) if each.main or each.worry]
+        own = [f"{each.name}: {each.result}. {each.meaning}" for each in found]
+        for fit in effect.fits:
+            values = {label: fit.statistic(name) for name, label in fit.method.mr.reported}
+            if said := [f"{k} {number(v)}" for k, v in values.items() if np.isfinite(v)]:
+                own.append(f"{fit.method.title}: {'; '.join(said)}.")
+        heading = [""] * bool(lines) + [effect.pair_name] if len(analysis.pairs) > 1 else []
+        lines += heading + own if own else []
+    return lines
+
+
+def checks(effect: Effect) -> list[Check]:
+    """The diagnostics of the effect's pair, as far as its data allow."""
+    found: list[Check] = []
+    for each in effect.siblings:
+        found += _strength(each.ivw) if each.ivw else []
+    if effect.ivw:
+        found += [*_heterogeneity(effect.ivw), *_outliers(effect)]
+    if effect.egger:
+        found += _intercept(effect.egger)
+    for each in effect.siblings:
+        found += [*_direction(each.ivw), *_influence(each.ivw)] if each.ivw else []
+    return found
+
+
+def _of(fit: MethodEstimate) -> str:
+    """Names the exposure, if there are several."""
+    return f" ({fit.effect.exposure_name})" if len(fit.effect.data.exposures) > 1 else ""
+
+
+def _strength(ivw: MethodEstimate) -> Iterator[Check]:
+    several, name = len(ivw.effect.data.exposures) > 1, ivw.effect.exposure_name
+    kinds = {"Mean F": ("mean_f", "")}
+    if several:
+        kinds["Conditional F"] = "conditional_f", ", given the other exposures"
+    for title, (statistic, given) in kinds.items():
+        if np.isnan(f := ivw.statistic(statistic)):
+            continue
+        meaning = f"The variants are strong instruments for {name}{given} (F of {WEAK_F} or more)."
+        if f < WEAK_F:
+            meaning = (
+                f"The variants are weak instruments for {name}{given} (F below {WEAK_F}), so "
+                "estimates may be biased and intervals too narrow."
+            )
+        code = "low-conditional-f" if given else "weak-instruments"
+        main = bool(given) == several
+        yield Check(title + _of(ivw), number(f), meaning, code * (f < WEAK_F), main)
+
+
+def _heterogeneity(ivw: MethodEstimate) -> Iterator[Check]:
+    if np.isnan(p := ivw.statistic("q_p_value")):
+        return
+    df = len(ivw.effect.data) - len(ivw.effect.data.exposures)
+    meaning = "The variants differ no more than chance would explain."
+    if p < LEVEL:
+        meaning = "The variants disagree more than chance explains, so some are probably invalid."
+    result = f"{number(ivw.statistic('q'))} on {df:,} df, {p_equals(p)}"
+    yield Check("Cochran's Q", result, meaning, "heterogeneity" * (p < LEVEL), main=True)
+    if np.isfinite(i2 := ivw.statistic("i2")):
+        yield Check("I²", f"{i2:.0%}", "The share of the variants' spread that is beyond chance.")
+
+
+def _outliers(effect: Effect) -> Iterator[Check]:
+    if effect.from_ivw("outlier") is None or len(effect.data) <= len(effect.data.exposures) + 1:
+        return
+    names = effect.data.variants[effect.outliers]
+    meaning = "No variant lies unusually far from the IVW fit."
+    if len(names):
+        meaning = f"Unusually far from the IVW fit, and kept in the analysis: {joined(names, 8)}."
+    yield Check("Outliers", f"{len(names):,} of {len(effect.data):,}", meaning)
+
+
+def _intercept(egger: MethodEstimate) -> Iterator[Check]:
+    if np.isfinite(p := egger.statistic("intercept_p_value")):
+        value, se = (number(egger.statistic(name)) for name in ("intercept", "intercept_se"))
+        meaning = "No sign that pleiotropy pushes one way, though this test has little power."
+        if p < LEVEL:
+            meaning = "Pleiotropy seems to push one way (Egger's intercept), which biases IVW."
+        result, worry = f"{value} (SE {se}), {p_equals(p)}", "directional-pleiotropy" * (p < LEVEL)
+        yield Check("Egger's intercept", result, meaning, worry, main=True)
+    if len(egger.effect.data.exposures) == 1 and np.isfinite(i2 := egger.statistic("i2_gx")):
+        meaning = "Error in the exposure effects dilutes Egger's estimate by little."
+        if i2 < _LEAST_I2_GX:
+            meaning = (
+                "The exposure effects vary too little beside their errors (I²GX below 90%), so "
+                "Egger's estimate is pulled towards zero, and its intercept away from it."
+            )
+        was_chosen = any(method is egger.method for method in egger.effect.analysis.methods)
+        yield Check("I²GX", f"{i2:.0%}", meaning, "low-i2-gx" * (i2 < _LEAST_I2_GX and was_chosen))
+
+
+def _direction(ivw: MethodEstimate) -> Iterator[Check]:
+    z, p = ivw.statistic("steiger_z"), ivw.statistic("steiger_p_value")
+    data = ivw.effect.data
+    # Variants chosen for another exposure can explain much of the outcome and little of this one.
+    if len(data.exposures) > 1 or not len(data):
+        return
+    if np.isnan(z):
+        reason = "It needs the sample sizes of both studies."
+        if (most := np.fmax(ivw.statistic("r2_exposure"), ivw.statistic("r2_outcome"))) > 1:
+            reason = f"The variants seem to explain {most:.0%} of a trait, which is impossible."
+        yield Check("Steiger's test", "not done", reason)
+        return
+    x, y = ivw.effect.exposure_name, data.outcome
+    meaning = f"The variants explain more of {x} than of {y}, as they should."
+    if p >= LEVEL:
+        meaning = f"The variants explain about as much of {y} as of {x}: the direction is in doubt."
+    elif z < 0:
+        meaning = f"The variants explain more of {y} than of {x}: the effect may run the other way."
+    if data.binary_outcome or data.binary_exposures[0]:
+        meaning += " Steiger's test treats a binary trait as continuous, so it is a rough guide."
+    result = f"z = {number(z)}, {p_equals(p)}"
+    yield Check("Steiger's test", result, meaning, "direction-in-doubt" * (z < 0 or p >= LEVEL))
+
+
+def _influence(ivw: MethodEstimate) -> Iterator[Check]:
+    without = ivw.per_variant("leave_one_out")
+    if without is None:
+        return
+    moves = np.abs(without - ivw.estimate) / ivw.summary("se")
+    if np.isnan(moves).all():
+        return
+    moving = ivw.effect.data.variants[moves > 1]
+    meaning = "No single variant moves IVW by more than one standard error."
+    if len(moving):
+        meaning = (
+            f"IVW{_of(ivw)} moves by more than one standard error without variant "
+            f"{joined(moving, 5, 'or')}."
+        )
+    result = f"{number(np.nanmin(without))} to {number(np.nanmax(without))}"
+    yield Check(
+        "Leave-one-out" + _of(ivw), result, meaning, "influential-variant" * (len(moving) > 0)
+    )
