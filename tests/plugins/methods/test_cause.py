@@ -10,8 +10,11 @@ from scipy.stats import multivariate_normal
 
 import mendelax as mx
 from mendelax.genetics.mr import MR_COLUMNS
+from mendelax.kernel.engine import Engine
+from mendelax.plugins.methods import plain_sets
 from mendelax.plugins.methods.cause import Cause
 from mendelax.plugins.methods.cause.likelihood import at_slope
+from mendelax.runtime.fitting import Fitter
 from tests.plugins.files import case, gwas, saved, scrambled
 
 TABLE, EXPECTED = case("cause_shared")
@@ -32,7 +35,9 @@ def log_likelihood(table, constants, **p):
 
 def assert_as_published(result, table, peer):
     [row] = result.table.to_dicts()
-    constants = {k: each[0] for k, each in result.runs["cause"].results.sets.constants.items()}
+    sets = plain_sets(result.pairs)
+    condensed = Cause().condense(sets, sets, lambda own, of: Fitter("", own, Engine()).run(of))
+    constants = {name: each[0] for name, each in condensed.constants.items()}
     assert (row["n_variants"], row["status"]) == (peer["n_selected"], "ok")
     assert row["cause_rho"] == pytest.approx(peer["nuisance"]["rho"], abs=1e-4)
     found = log_likelihood(table, constants, theta=0, eta=0, q=0)

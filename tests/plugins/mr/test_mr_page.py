@@ -149,4 +149,4 @@ def test_thousands_of_pairs_give_a_small_overview_led_by_sound_fits():
     assert page.row("A")[1:4] == ["4,999", "1", "0"]
     assert next(row for row in page.rows if len(row) == 1) == ["exposure on Y4998 (3 variants)"]
     disagreeing = next(row for row in page.rows if "disagree" in row[0])
-    assert int(disagreeing[1]) == (estimates[:-1] > 0.15).sum()
+    assert disagreeing[1] == f"{(estimates[:-1] > 0.15).sum():,}"

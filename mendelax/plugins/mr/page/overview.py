@@ -128,8 +128,10 @@ def _methods_table(analysis: Analysis) -> Table:
             f"p < {LEVEL} / {tests:,}": int((p < LEVEL / tests).sum()),
         }
 
-    note = "The last two columns leave out flagged fits, unless the flag is only about the effect's "
+    note = (
+        "The last two columns leave out flagged fits, unless the flag is only about the effect's "
         "size. The last is Bonferroni's correction."
+    )
     return Table([row(method) for method in analysis.methods], note)
 
 
