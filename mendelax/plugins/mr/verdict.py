@@ -290,7 +290,7 @@ def _heterogeneity(ivw: MethodEstimate) -> Iterator[Check]:
     df = len(ivw.effect.data) - len(ivw.effect.data.exposures)
     meaning = "The variants differ no more than chance would explain."
     if p < LEVEL:
-        meaning = "The variants disagree more than chance explains, so some are probably invalid."
+        meaning = "The variants differ more than chance explains, so some are probably invalid."
     result = f"{number(ivw.statistic('q'))} on {df:,} df, {p_equals(p)}"
     yield Check("Cochran's Q", result, meaning, "heterogeneity" * (p < LEVEL), main=True)
     if np.isfinite(i2 := ivw.statistic("i2")):
