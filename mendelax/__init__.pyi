@@ -7,6 +7,7 @@ from .genetics.formats import Format as Format
 from .genetics.instruments import Instruments as Instruments
 from .genetics.mr import MRMethod as MRMethod
 from .io.gwas.options import GwasOptions as GwasOptions
+from .io.tables import read_columns as read_columns
 from .kernel import priors as priors
 from .kernel.data import Data as Data
 from .kernel.density import Density as Density
@@ -24,6 +25,8 @@ from .kernel.model import Model as Model
 from .kernel.model import Starts as Starts
 from .kernel.sampler import Draws as Draws
 from .kernel.sampler import Sampler as Sampler
+from .options import FilePath as FilePath
+from .options import TableSource as TableSource
 from .options import argument as argument
 from .options import option as option
 from .plugins.coloc import ColocResult as ColocResult

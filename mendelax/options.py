@@ -184,16 +184,19 @@ _declared: dict[type, tuple[Option, ...]] = {}
 
 
 def declared_options(kind: type[Options]) -> tuple[Option, ...]:
-    """The fields of an options class: its own first, and then those of its bases."""
+    """The fields of an options class: the positional ones, then its own, then its bases'."""
     if kind not in _declared:
         fields = {each.name: each for each in dataclasses.fields(kind)}  # type: ignore[arg-type]
-        _declared[kind] = tuple(
+        places = {name: place for place, name in enumerate(fields)}
+        found = [
             _described(fields.pop(name), base)
             for base in kind.__mro__
             if issubclass(base, Options)
             for name in base.__annotations__
             if name in fields
-        )
+        ]
+        found.sort(key=lambda each: places[each.name] if each.positional else len(places))
+        _declared[kind] = tuple(found)
     return _declared[kind]
 
 
@@ -306,7 +309,7 @@ def python_function(
     returns = inspect.signature(like).return_annotation
     function.__name__ = function.__qualname__ = name
     function.__module__ = like.__module__
-    function.__doc__ = _docstring(like, sorted(declared, key=lambda each: not each.positional))
+    function.__doc__ = _docstring(like, declared)
     vars(function).update(
         options=options, __signature__=inspect.Signature(parameters, return_annotation=returns)
     )

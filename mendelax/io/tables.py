@@ -16,6 +16,7 @@ from mendelax.io.header import SEPARATORS, Layout, is_spaced_list, split
 from mendelax.io.sources import Table, open_table
 from mendelax.io.text import blocks, first_lines
 from mendelax.io.tsv import unescape
+from mendelax.options import TableSource
 from mendelax.text_lists import listed
 
 MOST_CELLS = 100_000_000
@@ -167,3 +168,27 @@ def positions(frame: pl.DataFrame, column: str, source_name: str) -> pl.Series:
             f"{broken[0] + 1}. Write positions as whole numbers, with no separators."
         )
     return values
+
+
+def read_columns(
+    source: TableSource, *, text: Sequence[str] = (), numeric: Sequence[str] = ()
+) -> pl.DataFrame:
+    """Read some columns of a table, as the built-in commands read theirs.
+
+    Args:
+        source: A path to text, a workbook or Parquet; a frame; or a dict of columns.
+        text: The columns to give as text. Case and punctuation in their names do not matter.
+        numeric: Those to give as floats, with NaN where a value is missing.
+
+    Returns:
+        These columns, under these names.
+
+    Raises:
+        InputError: A column is absent, or a numeric one holds something else.
+    """
+    frame = read_table(source, expected=(*text, *numeric))
+    name = printable(source) if isinstance(source, str | os.PathLike) else "The table"
+    if absent := [each for each in text if each not in frame.columns]:
+        raise InputError(f"{name} has no column {absent[0]!r}; it has {listed(frame.columns)}.")
+    floats = {each: numbers(frame, each, name) for each in numeric}
+    return pl.DataFrame({each: frame[each].cast(pl.String) for each in text} | floats)

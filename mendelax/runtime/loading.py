@@ -68,9 +68,10 @@ def load(folder: FilePath, plugins: Plugins = ()) -> Any:
     """
     path = Path(folder).expanduser().absolute()
     record = _finished_record(path)
-    kind = _result_class(record, commands_with(plugins))
-    if kind is None:
+    registry = commands_with(plugins)
+    if (kind := _result_class(record, registry)) is None:
         version, findings = record["versions"]["mendelax"], Findings()
+        findings.add(*registry.faults)
         cause = (
             f"mendelax {version} wrote it; the changelog says which results to repeat"
             if record["format_version"] < FORMAT_VERSION

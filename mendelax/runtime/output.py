@@ -42,6 +42,9 @@ class OutputFolder:
     """
 
     def __init__(self, path: Path, record: Record, overwrite: bool, findings: Findings) -> None:
+        if (whole := str(path.absolute())) != whole.encode(errors="replace").decode():
+            # Polars, which writes the large tables, cannot name such a place.
+            raise InputError(f"The path {whole!a} is not UTF-8. Name another folder.", "bad-name")
         self.path, self.record, self._findings = path, record, findings
         self._inputs = {Path(each["path"]) for each in record["inputs"] if "path" in each}
         identity = json.dumps(_identity(record), sort_keys=True)

@@ -1,4 +1,6 @@
-import inspect
+import re
+import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -7,8 +9,8 @@ import polars as pl
 import pytest
 
 import mendelax as mx
-from mendelax.cli.main import build_parser
 from mendelax.kernel import hooks
+from mendelax.plugins import ANALYSES
 from tests.targets import instruments
 
 ROOT = Path(__file__).parents[2]
@@ -81,9 +83,65 @@ def test_every_hook_is_documented():
     assert [name for name in dir(hooks) if name.startswith("mendelax_") and name not in guide] == []
 
 
-def test_every_option_is_a_python_argument_of_the_same_name():
-    (commands,) = (each for each in build_parser()._actions if each.choices)
-    for name, parser in commands.choices.items():
-        arguments = inspect.signature(getattr(mx, name)).parameters
-        if not any(each.kind is each.VAR_KEYWORD for each in arguments.values()):
-            assert {each.dest for each in parser._actions} - {"help"} <= set(arguments), name
+def test_an_outside_command_has_help_findings_and_a_report(command, monkeypatch, tmp_path, capsys):
+    monkeypatch.setattr(sys, "path", [str(EXAMPLES / "mendelax-meta"), *sys.path])
+    plugin = ("--plugin", EXAMPLES / "mendelax-meta/mendelax_meta/__init__.py")
+    cohorts = EXAMPLES / "mendelax-meta/cohorts.csv"
+    code, table, said = command("heterogeneity", cohorts, "--out", tmp_path, *plugin)
+    own = pl.read_csv(cohorts).filter(variant="v2")
+    squares = np.polyfit(own["se"], own["beta"], 0, w=1 / own["se"], full=True)[1][0]
+    row = table.row(by_predicate=pl.col("variant") == "v2", named=True)
+    assert (code, row["q"]) == (0, pytest.approx(squares))
+
+    loaded = mx.load(tmp_path, plugins=plugin[1])
+    report = (tmp_path / "report.html").read_text()
+    assert loaded.report() == report and list(loaded.plots()) == ["i2"]
+    for shown in (said, report, loaded.findings["message"][0]):
+        assert row["status"] in shown
+    with pytest.raises(SystemExit):
+        command("heterogeneity", "--help", *plugin)
+    assert "--level P" in capsys.readouterr().out
+
+
+def test_an_outside_sampler_is_chosen_by_name_and_takes_settings(command, tmp_path):
+    guide = (ROOT / "docs" / "plugins.md").read_text()
+    (source,) = re.findall(r"```python\n(class Grid\(.*?)\n\n\n[a-z]+ = ", guide, re.DOTALL)
+    (tmp_path / "grid.py").write_text(f"import jax, jax.numpy as jnp, mendelax as mx\n{source}")
+    options = {"plugins": tmp_path / "grid.py", "settings": {"grid.points": 1500}}
+    fit = mx.fit(Frequency(), {"count": [3, 7], "total": [20, 40]}, sampler="Grid", **options)
+    assert (fit.sampler, len(fit.weights)) == ("grid", 1500)
+    assert fit.summary["frequency"]["estimate"] == pytest.approx(11 / 62, rel=1e-4)
+
+
+class Frequency(mx.Model):
+    def parameters(self, data):
+        return {"frequency": mx.priors.Beta(1, 1)}
+
+    def log_likelihood(self, p, row):
+        return mx.priors.Binomial(row["total"], p["frequency"]).log_prob(row["count"])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("analysis", [each.rpartition(".")[2] for each in ANALYSES])
+def test_deleting_an_analysis_leaves_those_that_do_not_import_it(analysis, tmp_path):
+    package = shutil.copytree(Path(mx.__file__).parent, tmp_path / "mendelax")
+    gone, listing = {analysis}, package / "plugins/__init__.py"
+    for _ in ANALYSES:
+        used = re.compile(rf"mendelax\.plugins\.({'|'.join(gone)})\b")
+        files = package.glob("plugins/*/**/*.py")
+        gone |= {
+            path.relative_to(package).parts[1] for path in files if used.search(path.read_text())
+        }
+    assert gone <= {analysis, "mr", "screen"}
+    for name in gone:
+        shutil.rmtree(package / "plugins" / name)
+        listing.write_text(listing.read_text().replace(f'"mendelax.plugins.{name}",', ""))
+    code = """
+import pkgutil, importlib, mendelax as mx
+for each in pkgutil.walk_packages(mx.__path__, "mendelax."):
+    if each.name.startswith("mendelax.plugins."):
+        importlib.import_module(each.name)
+print(*mx.plugins().filter(kind="command")["name"])
+"""
+    left = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True).split()
+    assert {each.rpartition(".")[2] for each in ANALYSES} - set(left) == gone

@@ -39,7 +39,7 @@ class Heterogeneity(mx.Result):
 @mx.command(HeterogeneityOptions)
 def heterogeneity(options: HeterogeneityOptions, run: mx.Run) -> Heterogeneity:
     """Test whether cohorts agree on each variant's effect."""
-    rows = mx.read_columns(options.table, text=["variant"], numbers=["beta", "se"])
+    rows = mx.read_columns(options.table, text=["variant"], numeric=["beta", "se"])
     usable = rows.filter(pl.col("beta").is_finite(), pl.col("se").is_finite(), pl.col("se") > 0)
     if dropped := len(rows) - len(usable):
         run.findings.add(mx.note("rows-dropped", f"Dropped {dropped} rows with no beta or se."))
