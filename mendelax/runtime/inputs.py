@@ -13,7 +13,6 @@ from typing import Any
 import numpy as np
 
 from mendelax.errors import InputError
-from mendelax.kernel import cache
 
 _WORTH_REMEMBERING = 1 << 24
 _ROWS_AT_ONCE = 1 << 17
@@ -132,6 +131,9 @@ def file_checksum(path: Path) -> str | None:
 
     A large file's is remembered until the file is touched, as every shard would read it again.
     """
+    # It brings JAX with it, which loading a result does not need.
+    from mendelax.kernel import cache
+
     stamp = _stamp(path)
     root = cache.folder() if stamp and stamp[0] >= _WORTH_REMEMBERING else None
     if root is None:

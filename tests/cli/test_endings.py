@@ -7,12 +7,13 @@ import signal
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import polars as pl
 import pytest
 
-from mendelax.cli import plugins
-from mendelax.errors import Incomplete, InputError, optional_import
+from mendelax.errors import InputError, optional_import
+from mendelax.runtime import catalogue
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs signals and pipes")
 FULL = Path("/dev/full")
@@ -23,11 +24,14 @@ def start(body, *arguments, **streams):
     """The real command, with `body` in place of the work."""
     code = f"""
 import signal, sys, mendelax.cli.main as cli
+from types import SimpleNamespace
+from mendelax.runtime import catalogue
 # A test run in the background hands down an ignored SIGINT.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 def run(**options):
 {body}
-cli.plugins.run = run
+run.options = catalogue.plugins.options
+catalogue.plugins = run
 sys.exit(cli.main())
 """
     streams = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | streams
@@ -36,15 +40,22 @@ sys.exit(cli.main())
     )
 
 
+def instead_of_plugins(monkeypatch, run):
+    run.options = catalogue.plugins.options
+    monkeypatch.setattr(catalogue, "plugins", run)
+
+
 def failing(monkeypatch, error):
     def run():
         raise error
 
-    monkeypatch.setattr(plugins, "run", run)
+    instead_of_plugins(monkeypatch, run)
 
 
 def test_an_incomplete_run_prints_its_table_and_exits_with_3(command, monkeypatch):
-    failing(monkeypatch, Incomplete("1 of 2 files failed.", pl.DataFrame({"estimate": [0.5]})))
+    rows = pl.DataFrame({"estimate": [0.5]})
+    result = SimpleNamespace(printed=lambda _: rows, incomplete="1 of 2 files failed.")
+    instead_of_plugins(monkeypatch, lambda: result)
     code, table, err = command("plugins")
     assert (code, table.rows()) == (3, [(0.5,)])
     assert err == "mendelax: incomplete: 1 of 2 files failed.\n"
@@ -88,7 +99,7 @@ def test_a_full_standard_output_is_an_error():
     [
         ("    return iter(lambda: 'row\\n', None)", [], 0),
         ("    pass", ["--help"], 0),
-        ("    raise cli.Incomplete('some failed', iter(['a\\n']))", [], 3),
+        ("    return SimpleNamespace(printed=lambda _: iter('a'), incomplete='some')", [], 3),
         ("    raise cli.InputError('bad')", [], 2),
     ],
 )
