@@ -27,6 +27,8 @@ ROLES = {
     "allele_count": "copies of the effect allele",
     "allele_number": "copies of both alleles",
     "n": "sample size",
+    "effective_n": "effective sample size",
+    "half_effective_n": "half the effective sample size",
     "cases": "number of cases",
     "controls": "number of controls",
     "info": "imputation quality",
@@ -77,12 +79,20 @@ class Format:
         only: If given, the only columns allowed beside the signature.
         keep: Rows are read only if these columns hold one of these values, or none.
         flagged: A variant is dropped if one of these columns holds one of these values.
+        refused: The file is refused if one of these columns matches its regular expression, which
+            shows a model whose additive term is not the marginal effect.
+        unsigned_hazards: As `flagged`, but only for rows whose effect is a hazard ratio.
         allele_pairs: Columns that hold a variant's two alleles, used when only the effect allele
             is named.
         allele_frequencies: For a column of alleles, the column with their frequency.
+        allele_effects: For a role such as `beta`, names that hold `{allele}`. One that is present
+            with a column of `allele_pairs` in that place shows that it is the effect allele.
         fields_in: The column listing each row's `:`-separated keys. Those after it are traits.
-        binary_if, linear_if: Columns whose presence shows a binary trait, or a linear model.
+        binary_if, linear_if, hazard_if: Columns whose presence shows a binary trait, a linear
+            model, or effects that are log hazard ratios.
+        binary_file: A regular expression for the names of files that hold a binary trait.
         build: The genome build, if the format fixes it.
+        build_of_ids: For a regular expression that variants' ids match, the build that it shows.
         chromosome_25: What the code 25 stands for.
         side: "exposure" or "outcome": preferred for that part when two formats match.
     """
@@ -94,12 +104,18 @@ class Format:
     only: tuple[str, ...] | None = None
     keep: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     flagged: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    refused: Mapping[str, str] = field(default_factory=dict)
+    unsigned_hazards: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     allele_pairs: tuple[tuple[str, str], ...] = ()
     allele_frequencies: Mapping[str, str] = field(default_factory=dict)
+    allele_effects: Mapping[str, str] = field(default_factory=dict)
     fields_in: str | None = None
     binary_if: str = ""
     linear_if: str = ""
+    hazard_if: str = ""
+    binary_file: str = ""
     build: str | None = None
+    build_of_ids: Mapping[str, str] = field(default_factory=dict)
     chromosome_25: str = "X"
     side: str | None = None
 

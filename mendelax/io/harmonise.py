@@ -15,6 +15,7 @@ MOST_DISCORDANT = 0.2
 
 _ROUNDING = 1e-9
 _COMPLEMENT = {"A": "T", "T": "A", "C": "G", "G": "C"}
+FREQUENCY_EVIDENCE = ("discordance", "witnesses", "only_minor")
 _E1, _O1, _E2, _O2 = (pl.col(name) for name in ("_e1", "_o1", "_e2", "_o2"))
 
 
@@ -31,7 +32,9 @@ def harmonise(rows: pl.DataFrame, action: int, by: Sequence[str] = ()) -> pl.Dat
     Returns:
         The rows with `sign` (1, -1, or null with a `fate` and a `reason`), `letter_sign` (null
         only if the alleles cannot be one variant's), `palindromic`, `other_strand`, and
-        `discordance`: the share of the pair's other variants whose frequencies disagree.
+        what the pair's plain variants show: their number that have a clear frequency
+        (`witnesses`), the share of those on opposite sides of 0.5 (`discordance`), and whether
+        one source's frequencies never exceed 0.5 (`only_minor`).
     """
     query = _with_discordance(_by_letters(_comparable(rows.lazy())), by)
     query = _with_fates(undecided(query), action)
@@ -108,15 +111,21 @@ def _with_discordance(rows: pl.LazyFrame, by: Sequence[str]) -> pl.LazyFrame:
     rows = rows.with_columns(_opposite=pl.when(clear).then(first * second < 0))
     witness = pl.when(~pl.col("palindromic") & _O1.is_not_null() & _O2.is_not_null())
     opposite = witness.then("_opposite")
-    share = pl.when(opposite.sum() > 1).then(opposite.mean()).otherwise(0.0)
-    return rows.with_columns(discordance=share.over(by) if by else share)
+    evidence = {
+        "discordance": opposite.mean().fill_null(0.0),
+        "witnesses": opposite.count(),
+        "only_minor": pl.min_horizontal(pl.col("eaf", "eaf_2").max()) <= 0.5,
+    }
+    return rows.with_columns(**{k: each.over(by) if by else each for k, each in evidence.items()})
 
 
 def _with_fates(rows: pl.LazyFrame, action: int) -> pl.LazyFrame:
     palindromic, opposite = pl.col("palindromic"), pl.col("_opposite")
     lone = _O1.is_null() | _O2.is_null()
     no_frequency = pl.col("eaf").is_null() | pl.col("eaf_2").is_null()
-    distrusted = pl.col("discordance") > MOST_DISCORDANT
+    # One opposite frequency is enough where minor-allele frequencies would explain it.
+    allowed = pl.when("only_minor").then(0.0).otherwise(MOST_DISCORDANT)
+    distrusted = pl.col("discordance") > allowed
     doubts = [(palindromic & lone, "palindromic, and one source lacks the other allele")]
     if action == DROP_PALINDROMES:
         doubts += [(palindromic, "palindromic")]

@@ -6,38 +6,63 @@ and each is treated as if it were alone.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
 from mendelax.errors import InputError
-from mendelax.io.fates import ABSENT, ALIVE, DUPLICATE, with_fate
-from mendelax.io.harmonise import TRUST_LETTERS, aligned_frequency, harmonise
+from mendelax.findings import Finding, doubt, note
+from mendelax.io.fates import ABSENT, ALIVE, AMBIGUOUS, DUPLICATE, with_fate
+from mendelax.io.gwas.checks import TraitInfo
+from mendelax.io.harmonise import (
+    FREQUENCY_EVIDENCE,
+    MOST_DISCORDANT,
+    TRUST_LETTERS,
+    aligned_frequency,
+    harmonise,
+)
 
 IDENTITY = ("variant", "names", "chromosome", "position", "effect_allele", "other_allele", "eaf")
 # A name or position on more rows than this is a placeholder, and would make a join quadratic.
 _MOST_SHARING = 100
 _FEWEST_TO_JUDGE = 10
+# Frequencies are mirrored if this share of the clear ones are, and it takes this many to be sure.
+_MIRRORED_SHARE, _FEWEST_MIRRORED = 0.8, 3
+_CONFIRMING_GAP = 0.1
 _PLACE = ["chromosome", "position"]
+_INDEL_BY_PLACE = ~pl.col("by_name") & (
+    pl.col("effect_allele").str.len_bytes() != pl.col("other_allele").str.len_bytes()
+)
 _CONTENT = ("variant", *_PLACE, "effect_allele", "other_allele", "beta", "se", "fate")
 
 
 @dataclass(frozen=True)
 class Origin:
-    """Where rows come from: a name for messages, the build if known, and how many there are."""
+    """Where rows come from.
+
+    Attributes:
+        name: What messages call it.
+        build: Its genome build, if that is known.
+        size: How many rows it has.
+        trait: What is known of its trait. A panel has none.
+        allele_remedy: A clause with the options that would correct its alleles or frequencies.
+        only_minor: It has many frequencies, and none is above 0.5.
+    """
 
     name: str
     build: str | None
     size: int
+    trait: TraitInfo | None = None
+    allele_remedy: str = ""
+    only_minor: bool = False
 
 
 class Builds(NamedTuple):
-    """Whether two sources' positions can be compared. With a `refusal`, nothing else can be."""
+    """Whether two sources' positions can be compared. After a stop, nothing else can be."""
 
     comparable: bool
-    warning: str | None = None
-    refusal: str | None = None
+    finding: Finding | None = None
 
 
 Judge = Callable[[pl.DataFrame], Sequence[bool]]
@@ -114,17 +139,16 @@ def _builds(ours: Origin, theirs: Origin, *counts: int) -> Builds:
         return Builds(True)
     both = f"{ours.name} and {theirs.name}"
     if placed:
-        return Builds(
-            False,
+        message = (
             f"{both} place the same variants at different positions, so they are on different "
-            "genome builds. Variants were matched by name only.",
+            "genome builds. Variants were matched by name only."
         )
+        return Builds(False, note("matched-by-name-only", message, both))
     if ours.build and theirs.build:
         if ours.build == theirs.build or named or not wanted:
             return Builds(ours.build == theirs.build)
-        return Builds(
-            False,
-            refusal=f"{ours.name} is on {ours.build} but {theirs.name} is on {theirs.build}, and "
+        return _different_builds(
+            f"{ours.name} is on {ours.build} but {theirs.name} is on {theirs.build}, and "
             "they share no variant ids. Positions from different builds cannot be matched: add "
             "rsIDs, or lift one file over.",
         )
@@ -133,9 +157,8 @@ def _builds(ours: Origin, theirs: Origin, *counts: int) -> Builds:
     # By chance, few positions coincide across builds, and most of those have other alleles.
     sparse = 10 * fitting < min(wanted, theirs.size)
     if sparse or (hits >= _FEWEST_TO_JUDGE and fitting < 0.7 * hits):
-        return Builds(
-            False,
-            refusal=f"{both} share no variant ids, and only {fitting:,} of {wanted:,} variants "
+        return _different_builds(
+            f"{both} share no variant ids, and only {fitting:,} of {wanted:,} variants "
             "match by position and alleles, so they are probably on different genome builds. Add "
             "rsIDs or lift one file over. If the builds are the same, state it for both, as in "
             "--exposure-build GRCh37 --outcome-build GRCh37.",
@@ -143,9 +166,54 @@ def _builds(ours: Origin, theirs: Origin, *counts: int) -> Builds:
     return Builds(True)
 
 
+def _different_builds(message: str) -> Builds:
+    return Builds(False, Finding("different-builds", "stop", message))
+
+
+def frequency_findings(
+    harmonised: pl.DataFrame, ours: Sequence[Origin], theirs: Origin
+) -> dict[int, Finding]:
+    """For each `source` whose aligned frequencies disagree with the other side's, what that means.
+
+    Args:
+        harmonised: With the `FREQUENCY_EVIDENCE` of `harmonise`. Without `source`, all is 0.
+        ours: The first side, for each source.
+        theirs: The second side.
+    """
+    discordant = _with_source(harmonised).filter(pl.col("discordance") > MOST_DISCORDANT)
+    evidence = discordant.select("source", *FREQUENCY_EVIDENCE).unique(maintain_order=True)
+    found = {k: _frequency_finding(ours[k], theirs, *rest) for k, *rest in evidence.rows()}
+    return {source: finding for source, finding in found.items() if finding}
+
+
+def _frequency_finding(
+    ours: Origin, theirs: Origin, share: float, witnesses: int, only_minor: bool
+) -> Finding | None:
+    both, opposite = f"{ours.name} and {theirs.name}", round(share * witnesses)
+    seen = (
+        f"Once aligned, {opposite:,} of {witnesses:,} clear allele frequencies in {both} lie on "
+        "opposite sides of 0.5"
+    )
+    remedies = "; ".join(filter(None, (theirs.allele_remedy, ours.allele_remedy)))
+    remedy = f"Check each study's documentation{': ' * bool(remedies)}{remedies}."
+    traits = [each.trait.trait for each in (ours, theirs) if each.trait]
+    if share >= _MIRRORED_SHARE and opposite >= _FEWEST_MIRRORED:
+        cause = "so alleles or frequencies are mislabelled, and wrong alleles reverse the estimate"
+        return Finding("alleles-mislabelled", "stop", f"{seen}, {cause}. {remedy}", both)
+    if share < _MIRRORED_SHARE and only_minor:
+        cause = "as they would if a column held minor-allele frequencies"
+        return note(
+            "minor-allele-frequencies", f"{seen}, {cause}. No strand was told by them.", both
+        )
+    if opposite == 1 and share <= 0.5:
+        return None
+    cause = "so alleles may be mislabelled, or the ancestries differ"
+    return doubt("frequencies-disagree", f"{seen}, {cause}. {remedy}", both, traits)
+
+
 def positions_comparable(
     wanted: pl.DataFrame, found: pl.DataFrame, ours: Origin, theirs: Origin
-) -> tuple[bool, list[str]]:
+) -> tuple[bool, list[Finding]]:
     """Whether two sources share a genome build, and what to tell the user if they do not.
 
     Raises:
@@ -153,15 +221,18 @@ def positions_comparable(
     """
     linked = harmonise(links(wanted, found.select(IDENTITY)), TRUST_LETTERS)
     [builds] = compare_builds(linked, wanted, [ours], [theirs])
-    if builds.refusal:
-        raise InputError(builds.refusal)
-    return builds.comparable, [builds.warning] if builds.warning else []
+    if builds.finding and builds.finding.severity == "stop":
+        raise InputError(builds.finding.message, builds.finding.code)
+    return builds.comparable, [builds.finding] if builds.finding else []
 
 
 def counted_links(linked: pl.DataFrame, action: int, by_position: bool | Judge) -> pl.DataFrame:
     """The harmonised `links`, without those by a position that cannot be compared."""
+    # An insertion and a deletion can share a position and a pair of alleles.
+    rsids = pl.all_horizontal(pl.col("variant", "variant_2").str.contains(r"^rs\d"))
+    linked = linked.filter(~(_INDEL_BY_PLACE & rsids).fill_null(False))
     aligned = harmonise(linked, action, ["source"])
-    comparable: Any = by_position
+    comparable: bool | np.ndarray = by_position is True
     if not isinstance(by_position, bool):
         comparable = np.array(by_position(aligned))[aligned["source"].to_numpy()]
     counted = linked.filter(linked["by_name"].to_numpy() | comparable)
@@ -186,8 +257,8 @@ def align(
 
     Returns:
         `key` and `source`; the study's `row`, `variant`, `chromosome` and `position`; its aligned
-        `beta` and `eaf`, `se` and `n`; `sign`, `palindromic`, `other_strand` and `discordance` as
-        from `harmonise`; and a `fate` and `reason` where it cannot be used.
+        `beta` and `eaf`, `se` and `n`; `sign`, `palindromic`, `other_strand` and the
+        `FREQUENCY_EVIDENCE` as from `harmonise`; and a `fate` and `reason` where it cannot be used.
     """
     found = found.select(*IDENTITY, "beta", "se", "n", "fate", "reason", *["source"] * own_source)
     linked = links(wanted, found, own_source).drop("names", "names_2")
@@ -201,9 +272,9 @@ def align(
         every = _with_source(wanted).select("key", "source")
         best = every.join(best.drop("source"), on="key", how="left", maintain_order="left")
     return (
-        _verdicts(best.lazy())
+        _verdicts(best.lazy(), action)
         .select(
-            *("key", "source", "sign", "palindromic", "other_strand", "discordance"),
+            *("key", "source", "sign", "palindromic", "other_strand", *FREQUENCY_EVIDENCE),
             *("fate", "reason"),
             row=pl.when(fits).then("row_2"),
             **{name: f"{name}_2" for name in ("variant", *_PLACE)},
@@ -225,14 +296,24 @@ def _best(linked: pl.DataFrame) -> pl.DataFrame:
     return best.join(versions, on="key", how="left")
 
 
-def _verdicts(best: pl.LazyFrame) -> pl.LazyFrame:
+def _verdicts(best: pl.LazyFrame, action: int) -> pl.LazyFrame:
     """Faults of the study's own row come before doubts about the alleles."""
     rows = best.rename({"fate": "allele_fate", "reason": "allele_reason"})
     rows = rows.with_columns(fate="fate_2", reason="reason_2")
     rows = with_fate(rows, pl.col("row_2").is_null(), ABSENT, "not found")
     conflict = "listed more than once with different statistics"
     rows = with_fate(rows, pl.col("versions") > 1, DUPLICATE, conflict)
-    return with_fate(rows, pl.lit(True), pl.col("allele_fate"), pl.col("allele_reason"))
+    rows = with_fate(rows, pl.lit(True), pl.col("allele_fate"), pl.col("allele_reason"))
+    if action == TRUST_LETTERS:
+        return rows
+    gap = (pl.col("eaf") + pl.col("eaf_2") - 1).abs()
+    confirmed = (gap <= _CONFIRMING_GAP) & (gap <= (pl.col("eaf") - pl.col("eaf_2")).abs())
+    spelled_out = pl.col("effect_allele") == pl.col("other_allele_2")
+    unconfirmed = _INDEL_BY_PLACE & spelled_out & ~confirmed.fill_null(False)
+    reason = (
+        "an indel with its alleles exchanged, and neither id nor frequency shows it is the same"
+    )
+    return with_fate(rows, unconfirmed, AMBIGUOUS, reason)
 
 
 def without_duplicates(rows: pl.DataFrame, others: pl.DataFrame | None = None) -> pl.DataFrame:

@@ -48,7 +48,9 @@ class Panel:
         by_position = pl.col("position").is_in(wanted["position"].drop_nulls().implode())
         found = identified(self._records(by_name | by_position)).sort("place")
         linked = counted_links(links(wanted, found), TRUST_LETTERS, judge)
-        linked = linked.drop_nulls("letter_sign").sort("key", "other_strand", "row_2")
+        linked = linked.drop_nulls("letter_sign")
+        # Of an insertion and a deletion with the same alleles, the one with the name is meant.
+        linked = linked.sort("key", "other_strand", ~pl.col("by_name"), "row_2")
         own = {name: f"{name}_2" for name in (*IDENTITY, "place")}
         return linked.unique("key", keep="first", maintain_order=True).select("key", **own)
 

@@ -20,6 +20,12 @@ def run(exposure, outcome, **options):
     return prepare(exposures, outcome, GwasOptions(**options), FORMATS)
 
 
+def codes(holder, severity=None):
+    """Those of the findings that are not routine."""
+    found = [each for each in holder.findings if not each.routine]
+    return [each.code for each in found if severity in (None, each.severity)]
+
+
 def study_pair(seed=0, size=24):
     """An exposure and an outcome on the same alleles, with strong variants far apart."""
     random = np.random.default_rng(seed)

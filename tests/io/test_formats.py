@@ -11,7 +11,7 @@ from mendelax.genetics.formats import Format
 from mendelax.io.gwas.reading import Hints
 from mendelax.io.gwas.scans import EVERY, Pass, strong_rows
 from mendelax.io.gwas.study import open_study
-from tests.io.studies import FORMATS, LAYOUTS, laid_out, save, study_pair
+from tests.io.studies import FORMATS, LAYOUTS, codes, laid_out, save, study_pair
 
 STUDY = study_pair()[0]
 NEEDS = {
@@ -61,7 +61,7 @@ def test_each_format_is_recognised_and_read(tmp_path, layout):
     assert study.reading.format is FORMATS[layout.split("/")[0]]
     assert_reads_as_study(study.sample)
     np.testing.assert_allclose(study.sample["eaf"], STUDY["eaf"])
-    assert study.warnings == ()
+    assert codes(study) == []
 
 
 @pytest.mark.parametrize("pair", ["A1 A2", "Allele1 Allele2", "REF ALT"])
@@ -106,14 +106,14 @@ def test_odds_ratios_labelled_beta_are_not_taken_at_their_word():
     frame = laid_out(STUDY, "SNP=id EA=ea NEA=oa beta=or se=se p=p")
     study = open_study(frame, FORMATS)
     assert_reads_as_study(study.sample)
-    assert "like an odds ratio" in study.warnings[0]
+    assert codes(study) == ["read-as-odds-ratios"]
     with pytest.raises(InputError, match="odds_ratio=beta or beta=beta"):
         read(frame.drop("p"))
 
 
 def test_effects_that_contradict_p_values_are_reported():
     frame = laid_out(STUDY, "generic").with_columns(pl.col("StdErr") * 2)
-    assert "about 0.5 times as large" in open_study(frame, FORMATS).warnings[0]
+    assert codes(open_study(frame, FORMATS), "doubt") == ["effects-contradict-p-values"]
 
 
 def test_linear_scale_effects_are_log_odds_only_once_converted():

@@ -21,7 +21,9 @@ def test_every_allele_case_gives_the_wanted_ratio(action):
 
 
 def test_frequency_gaps_and_conflicting_duplicates_are_reported():
-    warnings = " ".join(run(CASES / "exposure.tsv", CASES / "outcome.tsv").warnings)
+    findings = run(CASES / "exposure.tsv", CASES / "outcome.tsv").findings
+    told = ("frequency-gap", "conflicting-duplicates")
+    warnings = " ".join(each.message for each in findings if each.code in told)
     assert set(EXPECTED.filter(pl.lit(warnings).str.contains(pl.col("SNP")))["case"]) == {
         *EXPECTED.filter(frequency_warning="yes")["case"],
         "duplicate_conflict",

@@ -152,7 +152,7 @@ def test_a_panel_joins_a_study_of_names_to_a_study_of_positions(panel):
 def test_an_exposure_without_candidates_still_joins_the_analysis(panel):
     prepared = run([with_z(VARIANTS, np.ones(len(COUNTS))), STUDY], STUDY, ld_panel=panel)
     assert set(ratios(prepared)) == set(ratios(run(STUDY, STUDY, ld_panel=panel)))
-    assert "has no significant variant" in prepared.warnings[0]
+    assert "no-significant-variant" in [each.code for each in prepared.findings]
 
 
 def test_broken_panels_are_refused(panel, tmp_path):

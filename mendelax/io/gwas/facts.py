@@ -37,8 +37,10 @@ def genome_build(text: str) -> str | None:
 
 
 def header_build(lines: tuple[str, ...] | list[str]) -> str | None:
-    """The build named by a VCF's contig lines."""
-    named = re.search(r"^##contig=.*assembly=([^,>]+)", "\n".join(lines), re.MULTILINE)
+    """The build named by a VCF's contig lines, or by the PGC's line for it."""
+    named = re.search(
+        r"^##(?:contig=.*assembly|genomeReference)=([^,>\n]+)", "\n".join(lines), re.MULTILINE
+    )
     return genome_build(named[1]) if named else None
 
 

@@ -4,6 +4,7 @@ import functools
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from typing import TypeVar
 
 from mendelax.errors import InputError
 from mendelax.genetics.formats import ROLES, Format, Part, column_key
@@ -12,6 +13,7 @@ from mendelax.io.sources import Table
 from mendelax.io.tables import listed
 
 _PLACEHOLDER = re.compile(r"\{(trait|cases|controls)\}")
+_OF_EFFECT_ALLELE = re.compile("eaf|(hm)?effectallele")
 # Roles that are read from all of their columns, row by row; the others, from the first.
 _SEVERAL = ("id", "other_allele")
 # Naming a column for one of these replaces the format's choice for all of them.
@@ -22,6 +24,7 @@ _RIVALS = (
     ("trait", "trait_id"),
 )
 
+_Rule = TypeVar("_Rule")
 Sources = dict[str, tuple[Part, ...]]
 
 
@@ -55,17 +58,21 @@ class Reading:
     Attributes:
         column_set: What `{trait}` stands for, if the format has sets of columns.
         counts: Cases and controls, if the header gives them.
+        binary, linear, hazard: What the header or the file's name shows of the model.
     """
 
     format: Format
     sources: Sources
     keep: dict[str, tuple[str, ...]]
     flagged: dict[str, tuple[str, ...]]
+    refused: dict[str, str]
+    unsigned_hazards: dict[str, tuple[str, ...]]
     fields_in: str | None
     column_set: str | None
     counts: dict[str, float]
     binary: bool
     linear: bool
+    hazard: bool
 
     def columns(self, roles: Iterable[str]) -> list[str]:
         """The table's columns that these roles need."""
@@ -151,6 +158,10 @@ def _apply(declared: Format, table: Table, hints: Hints) -> Reading:
             return [column_set] if column_set else []
         return _present(table, choice.replace("{trait}", column_set or "{trait}"))
 
+    def by_column(rules: Mapping[str, _Rule]) -> dict[str, _Rule]:
+        return {column: rule for name, rule in rules.items() for column in present(name)}
+
+    declared = _with_named_effect(declared, table)
     sources: Sources = {}
     for role in declared.columns.keys() - hints.columns.keys():
         parts = [replace(p, column=c) for p in declared.parts(role) for c in present(p.column)]
@@ -167,14 +178,38 @@ def _apply(declared: Format, table: Table, hints: Hints) -> Reading:
         sources=_complete_alleles(
             _override(sources, usual[:1], table, hints), declared, table, hints
         ),
-        keep={c: values for name, values in declared.keep.items() for c in present(name)},
-        flagged={c: values for name, values in declared.flagged.items() for c in present(name)},
+        keep=by_column(declared.keep),
+        flagged=by_column(declared.flagged),
+        refused=by_column(declared.refused),
+        unsigned_hazards=by_column(declared.unsigned_hazards),
         fields_in=fields_in,
         column_set=column_set,
         counts=_header_counts(declared, table),
-        binary=bool(present(declared.binary_if)),
+        binary=bool(present(declared.binary_if)) or _is_named(table, declared.binary_file),
         linear=bool(present(declared.linear_if)),
+        hazard=bool(present(declared.hazard_if)),
     )
+
+
+def _is_named(table: Table, pattern: str) -> bool:
+    return bool(pattern and table.path and re.search(pattern, table.path.name))
+
+
+def _with_named_effect(declared: Format, table: Table) -> Format:
+    """A column such as `EFFECT_A1` holds the effects, and says which allele they belong to."""
+    if any(_present(table, part.column) for part in declared.parts("effect_allele")):
+        return declared
+    named = {
+        allele: {role: found[0]}
+        for allele in {name for pair in declared.allele_pairs for name in pair}
+        for role, names in reversed(list(declared.allele_effects.items()))
+        if _present(table, allele) and (found := _present(table, names.replace("{allele}", allele)))
+    }
+    if len(named) != 1:
+        return declared
+    [(allele, effect)] = named.items()
+    others = {role: where for role, where in declared.columns.items() if role not in _RIVALS[0]}
+    return replace(declared, columns={**others, **effect, "effect_allele": allele})
 
 
 def _column_set(declared: Format, table: Table, fields_in: str | None, hints: Hints) -> str | None:
@@ -222,8 +257,10 @@ def _override(sources: Sources, usual: list[Part], table: Table, hints: Hints) -
         )
     sources = dict(sources)
     if usual and given.get("effect_allele", tuple(usual)) != tuple(usual):
-        # The format's frequency describes its usual effect allele, whatever the user now counts.
-        frequency = sources.pop("eaf", None)
+        # A frequency such as Freq1 stays with its allele, whatever the user now counts. One that
+        # is named after the effect allele goes with the effect.
+        follows = any(_OF_EFFECT_ALLELE.match(column_key(p.column)) for p in sources.get("eaf", ()))
+        frequency = None if follows else sources.pop("eaf", None)
         sources.pop("allele_count", None)
         others = sources.get("other_allele", ())
         if frequency and others == given["effect_allele"]:

@@ -10,44 +10,52 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
+from mendelax.errors import InputError
 from mendelax.genetics.formats import Part
-from mendelax.genetics.p_values import LN_10, log_p_of, z_of
+from mendelax.genetics.p_values import LN_10
 from mendelax.io import identity
 from mendelax.io.cells import label, not_a_number, parse_numbers, plain_spelling
 from mendelax.io.fates import UNDECIDED, UNUSABLE, settling
 from mendelax.io.gwas.facts import Facts
 from mendelax.io.gwas.reading import Reading
+from mendelax.io.gwas.statistics import LARGEST_LOG_P, UNSIGNED_HAZARD, with_statistics
 from mendelax.io.tsv import unescape, unescaped
 
 P_ROLES = ("log10_p", "ln_p", "p")
 TRAIT_ROLES = ("trait", "trait_id")
-SIZE_ROLES = ("n", "cases", "controls", "allele_number")
+SIZE_ROLES = ("n", "cases", "controls", "allele_number", "effective_n", "half_effective_n")
 _NUMBERS = (
     *("position", "beta", "odds_ratio", "hazard_ratio", "se", "ci_lower", "ci_upper", "z"),
     *("eaf", "oaf", "maf", "allele_count", *SIZE_ROLES),
 )
 STANDARD = (
     *("variant", "names", "chromosome", "position", "effect_allele", "other_allele"),
-    *("beta", "se", "z", "log_p", "eaf", "maf", "n", "cases", "info", "trait", "trait_id"),
-    *("units", "stated_log_p", "is_ratio", "se_from", "fate", "reason"),
+    *("beta", "se", "z", "log_p", "eaf", "maf", "n", "effective_n", "cases", "info"),
+    *("trait", "trait_id", "units", "stated_log_p", "is_ratio", "se_from"),
+    *("caveat", "fate", "reason"),
 )
 UNMEASURED = "its effect or standard error is missing or infinite"
-_Z_95 = 1.959963984540054
-# Programs write zero, or their smallest number, for p-values beyond about here.
-_FLOOR = 300.0
+_MEASURES = (
+    *(*TRAIT_ROLES, "beta", "is_ratio", "se", "ci_lower", "ci_upper", "z"),
+    *("stated_log_p", "p_is_bound", "maf", "n"),
+)
+_EFFECTIVE_N = pl.coalesce("effective_n", 2 * pl.col("half_effective_n"))
+_BOUND_MARKS = "<≤= "
 _NO_TEXT, _NO_NUMBER = pl.Series(dtype=pl.String), pl.Series(dtype=pl.Float64)
 
 Step = list[pl.Expr]
 """Columns to add or replace, together."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Decoder:
     """Reads roles from rows of one file.
 
     Attributes:
         mark: The file's decimal mark, if its numbers show it.
         divisor: Effects and standard errors are divided by it.
+        first_rows: From `as_stated`. Later rows are judged beside them, since a few rows do not
+            show how a file rounds its numbers or how large its standard errors are.
     """
 
     name: str
@@ -55,6 +63,7 @@ class Decoder:
     facts: Facts
     mark: str | None
     divisor: float = 1.0
+    first_rows: pl.DataFrame | None = None
 
     def parts(self, raw: pl.DataFrame, role: str) -> list[pl.Series]:
         """The role's values from each of its sources, as written."""
@@ -65,13 +74,22 @@ class Decoder:
         return parts[0] if len(parts) == 1 else pl.select(pl.coalesce(parts)).to_series()
 
     def lenient(self, raw: pl.DataFrame, role: str) -> pl.Series:
-        """Numbers, with null for text: for a sieve, which leaves complaints to `standard`."""
+        """Numbers, with null for text: for a filter, which leaves complaints to `standard`."""
         if role not in self.reading.sources:
             return _NO_NUMBER.clear(len(raw))
         return parse_numbers(self.cells(raw, role), self.mark)[0]
 
     def eligible(self, raw: pl.DataFrame) -> pl.Series:
         """False for rows that are not results for a variant, such as those of covariates."""
+        for column, pattern in self.reading.refused.items():
+            terms = raw[column].cast(pl.String).unique()
+            if len(terms := terms.filter(terms.str.contains(pattern))):
+                raise InputError(
+                    f"{self.name} has rows whose {column} is {terms.min()}. Beside such a term the "
+                    "additive one is not the variant's marginal effect, which is needed here. Give "
+                    "results from a model with no interaction or dominance term.",
+                    "not-marginal",
+                )
         eligible = pl.Series(np.ones(len(raw), bool))
         for column, values in self.reading.keep.items():
             spellings = [form for v in (*values, ".", "NA") for form in (v, v.lower(), v.title())]
@@ -95,28 +113,37 @@ class Decoder:
         sizes = pl.DataFrame({role: self.lenient(raw, role) for role in SIZE_ROLES})
         return sizes.select(_size(self.facts)).to_series()
 
-    def standard(self, raw: pl.DataFrame) -> pl.DataFrame:
-        """The `STANDARD` columns, a row for each of `raw`. Faulty rows have a fate and reason."""
+    def standard(self, raw: pl.DataFrame, thorough: bool = True) -> pl.DataFrame:
+        """The `STANDARD` columns, a row for each of `raw`. Faulty rows have a fate and reason.
+
+        Unless `thorough`, a row that states its standard error is not checked against itself.
+        """
+        rows = self.as_stated(raw)
+        first = rows.clear() if self.first_rows is None else self.first_rows
+        both = pl.concat([first.select(_MEASURES), rows.select(_MEASURES)])
+        named = both["trait"].count() + both["trait_id"].count()
+        source = pl.struct(TRAIT_ROLES).hash() if named else pl.lit(0)
+        measured = with_statistics(both.with_columns(source=source), thorough).slice(len(first))
+        query = rows.with_columns(measured.drop("source")).lazy()
+        for step in _finishing(self.divisor):
+            query = query.with_columns(step)
+        return query.select(STANDARD).collect()
+
+    def as_stated(self, raw: pl.DataFrame) -> pl.DataFrame:
+        """The rows' identities and numbers, before any statistic is derived or checked."""
         plain = identity.are_plain_rsids(self.parts(raw, "id"))
         rows = self._identities(raw, plain)
         numbers = {role: self._number(raw, role, rows["variant"]) for role in _NUMBERS}
         # Many files use a column called INFO for free text.
         numbers["info"] = self.lenient(raw, "info")
-        numbers["stated_log_p"] = stated = self._stated_log_p(raw, rows["variant"])
-        complete = not numbers["beta"].has_nulls() and not numbers["se"].has_nulls()
-        if not complete:
-            numbers["z_of_p"] = (
-                pl.Series(z_of(stated.to_numpy()), nan_to_null=True) if stated.count() else stated
-            )
+        numbers["stated_log_p"], numbers["p_is_bound"] = self._p_values(raw, rows["variant"])
         query = rows.hstack([values.alias(name) for name, values in numbers.items()]).lazy()
         for step in (
             *_placing(plain, self.facts.zero_based, self.reading.format.chromosome_25),
             *_counting(self.facts),
-            *_effects(self.divisor, complete),
-            *_faults(),
         ):
             query = query.with_columns(step)
-        return _with_log_p(query.collect())[list(STANDARD)]
+        return query.collect()
 
     def _part(self, raw: pl.DataFrame, part: Part) -> pl.Series:
         cells = raw[part.column]
@@ -141,7 +168,9 @@ class Decoder:
             return _NO_NUMBER.clear(len(raw))
         cells = self.cells(raw, role)
         if role in P_ROLES and cells.dtype == pl.String:
-            cells = cells.str.strip_chars_start("<≤ ")
+            cells = cells.str.strip_chars_start(
+                _BOUND_MARKS if role == "p" else _BOUND_MARKS + ">≥"
+            )
         values, bad = parse_numbers(cells, self.mark)
         if bad is not None:
             column = str(self.reading.sources[role][0])
@@ -149,22 +178,18 @@ class Decoder:
             raise not_a_number(self.name, column, row, str(cells[bad]))
         return values
 
-    def _stated_log_p(self, raw: pl.DataFrame, variants: pl.Series) -> pl.Series:
-        stated = pl.DataFrame({role: self._number(raw, role, variants) for role in P_ROLES})
-        p, ln_p = pl.col("p"), pl.col("ln_p")
-        usual = stated["p"].to_numpy()
-        if not stated["log10_p"].count() + stated["ln_p"].count() and _is_ordinary(usual):
-            return pl.Series(-np.log10(usual))
-        from_p: pl.Expr = pl.when(p.is_between(0, 1)).then(-p.log10())
-        if len(tiny := (stated["p"] < 10**-_FLOOR).arg_true()):
-            # 1e-400 is zero as a float, so take mantissa and exponent apart.
-            text = pl.lit(self.cells(raw, "p")[tiny].cast(pl.String)).str.strip_chars_start("<≤ ")
-            pieces = plain_spelling(text, self.mark).str.extract_groups(r"^([\d.]+)[eE](-\d+)$")
-            mantissa, exponent = (pieces.struct[k].cast(pl.Float64, strict=False) for k in (0, 1))
-            exact = pl.select(-mantissa.log10() - exponent).to_series()
-            from_p = pl.coalesce(stated["p"].clear(len(raw)).scatter(tiny, exact), from_p)
-        from_ln = pl.when(ln_p <= 0).then(-ln_p / LN_10)
-        return stated.select(pl.coalesce(pl.col("log10_p").abs(), from_ln, from_p)).to_series()
+    def _p_values(self, raw: pl.DataFrame, variants: pl.Series) -> tuple[pl.Series, pl.Series]:
+        """As `read_p_values`, from whichever column each row has."""
+        log_p, bound = _NO_NUMBER.clear(len(raw)), pl.repeat(False, len(raw), eager=True)
+        for role in (role for role in reversed(P_ROLES) if role in self.reading.sources):
+            values, cells = self._number(raw, role, variants), self.cells(raw, role)
+            if role == "p":
+                own = _log_p(values, cells, self.mark)
+            else:
+                own = values.abs() if role == "log10_p" else (-values / LN_10).set(values > 0, None)
+            stated = own.is_not_null()
+            log_p, bound = own.zip_with(stated, log_p), _is_bound(cells).zip_with(stated, bound)
+        return log_p, bound
 
     def _identities(self, raw: pl.DataFrame, plain: bool) -> pl.DataFrame:
         def texts(role: str) -> list[pl.Series]:
@@ -180,12 +205,41 @@ class Decoder:
             pl.when(_written_as(column, values)).then(pl.format("{} is {}", pl.lit(column), column))
             for column, values in self.reading.flagged.items()
         ]
+        unsigned = [_written_as(*each) for each in self.reading.unsigned_hazards.items()]
+        columns["turned"] = raw.with_columns(turned=pl.any_horizontal(False, *unsigned))["turned"]
         columns["flag"] = raw.select(pl.coalesce(flags)).to_series() if flags else nothing
         return pl.DataFrame(columns).select(_naming(plain, len(texts("id")), len(alleles) - 1))
 
 
-def _is_ordinary(p: np.ndarray) -> bool:
-    return bool(((p >= 10**-_FLOOR) & (p <= 1)).all())
+def read_p_values(cells: pl.Series, mark: str | None) -> tuple[pl.Series, pl.Series]:
+    """-log10 of a column of p-values, however small, and which are bounds such as `<0.001`.
+
+    Args:
+        cells: Text or numbers. What is no p-value becomes null.
+        mark: The file's decimal mark, if it is known.
+    """
+    bare = cells.str.strip_chars_start(_BOUND_MARKS) if cells.dtype == pl.String else cells
+    return _log_p(parse_numbers(bare, mark)[0], cells, mark), _is_bound(cells)
+
+
+def _log_p(p: pl.Series, cells: pl.Series, mark: str | None) -> pl.Series:
+    with np.errstate(divide="ignore", invalid="ignore"):
+        log_p = -np.log10(p.to_numpy())
+    log_p[log_p < 0] = np.nan
+    if len(tiny := np.flatnonzero(log_p > LARGEST_LOG_P)):
+        # 1e-400 is zero as a float, so take mantissa and exponent apart.
+        text = pl.lit(cells[tiny].cast(pl.String)).str.strip_chars_start(_BOUND_MARKS)
+        pieces = plain_spelling(text, mark).str.extract_groups(r"^([\d.]+)[eE](-\d+)$")
+        mantissa, exponent = (pieces.struct[k].cast(pl.Float64, strict=False) for k in (0, 1))
+        exact = pl.select(-mantissa.log10() - exponent).to_series().to_numpy()
+        log_p[tiny] = np.where(np.isnan(exact), log_p[tiny], exact)
+    return pl.Series(log_p, nan_to_null=True)
+
+
+def _is_bound(cells: pl.Series) -> pl.Series:
+    if cells.dtype != pl.String:
+        return pl.repeat(False, len(cells), eager=True)
+    return cells.str.contains("^[<≤>≥]").fill_null(False)
 
 
 def _written_as(column: str, values: tuple[str, ...]) -> pl.Expr:
@@ -204,7 +258,7 @@ def _naming(plain: bool, id_columns: int, other_alleles: int) -> Step:
     effect, *others = (pl.col(f"allele {k}") for k in range(1 + other_alleles))
     different = [pl.when(each != effect).then(each) for each in others if len(others) > 1]
     return [
-        pl.col("chromosome", "flag", "trait", "trait_id", "units"),
+        pl.col("chromosome", "flag", "turned", "trait", "trait_id", "units"),
         *_step(
             variant=pl.col("id 0") if plain else pl.coalesce(*rsids, *ids),
             place=pl.lit(None, pl.String) if plain else pl.coalesce(places),
@@ -239,16 +293,26 @@ def _size(facts: Facts) -> pl.Expr:
         pl.col("cases") + pl.col("controls"),
         pl.col("allele_number") / 2,
         pl.lit(facts.n or stated or facts.controls, pl.Float64),
+        _EFFECTIVE_N,
     )
 
 
 @functools.lru_cache(maxsize=64)
 def _counting(facts: Facts) -> list[Step]:
     counted = pl.col("allele_count") / pl.coalesce("allele_number", 2 * pl.col("n"))
-    eaf, maf = pl.col("eaf"), pl.col("maf")
+    eaf, maf, ratio = pl.col("eaf"), pl.col("maf"), pl.coalesce("odds_ratio", "hazard_ratio")
     rarer = pl.coalesce(eaf, pl.when(maf.is_between(0, 1)).then(maf))
     return [
-        _step(n=_size(facts), cases=pl.col("cases").fill_null(pl.lit(facts.cases, pl.Float64))),
+        _step(
+            n=_size(facts),
+            effective_n=_EFFECTIVE_N,
+            cases=pl.col("cases").fill_null(pl.lit(facts.cases, pl.Float64)),
+            beta=pl.coalesce("beta", ratio.log().fill_nan(None)),
+            is_ratio=ratio.is_not_null(),
+            turned=pl.col("turned")
+            & pl.col("hazard_ratio").is_not_null()
+            & pl.col("beta").is_null(),
+        ),
         _step(eaf=pl.coalesce(eaf, 1 - pl.col("oaf"), counted)),
         _step(eaf=pl.when(eaf.is_between(0, 1)).then(eaf)),
         _step(maf=pl.min_horizontal(rarer, 1 - rarer)),
@@ -256,73 +320,25 @@ def _counting(facts: Facts) -> list[Step]:
 
 
 @functools.lru_cache(maxsize=64)
-def _effects(divisor: float, complete: bool) -> list[Step]:
-    """Effects on the additive scale, and standard errors from the best source in each row.
-
-    `complete` says that every row states both, as most files do.
-    """
-    ratio = pl.coalesce("odds_ratio", "hazard_ratio")
-    beta, se, z = pl.col("beta"), pl.col("se"), pl.col("z")
-    ways = {"": se} if complete else {"": se} | _derived_errors(ratio)
-    return [
-        _step(beta=pl.coalesce(beta, ratio.log().fill_nan(None)), is_ratio=ratio.is_not_null()),
-        _step(
-            se=pl.coalesce(ways.values()),
-            se_from=pl.coalesce(pl.when(v.is_not_null()).then(pl.lit(k)) for k, v in ways.items()),
-        ),
-        _step(
-            beta=pl.coalesce(beta, z * se) / divisor,
-            se=se / divisor,
-            z=pl.coalesce(pl.when(se > 0).then(beta / se), z).fill_nan(None),
-        ),
-    ]
-
-
-def _derived_errors(ratio: pl.Expr) -> dict[str, pl.Expr]:
-    beta, z, lower, upper = (pl.col(name) for name in ("beta", "z", "ci_lower", "ci_upper"))
-    width = (
-        pl.when((lower > 0) & ratio.is_between(lower, upper))
-        .then((upper / lower).log())
-        .when(beta.is_between(lower, upper))
-        .then(upper - lower)
-    )
-    frequency = pl.col("maf")
-    per_sd = (2 * frequency * (1 - frequency) * (pl.col("n") + z**2)) ** -0.5
-    derived = {
-        "the confidence interval": width / (2 * _Z_95),
-        "the effect and its z-score": (beta / z).abs(),
-        "the effect and its p-value": beta.abs() / pl.col("z_of_p"),
-        "the z-score, frequency and sample size": pl.when(beta.is_null()).then(per_sd),
-    }
-    return {way: pl.when(se.is_finite() & (se > 0)).then(se) for way, se in derived.items()}
-
-
-@functools.cache
-def _faults() -> list[Step]:
+def _finishing(divisor: float) -> list[Step]:
     effect, other = pl.col("effect_allele"), pl.col("other_allele")
     letters = identity.LETTERS
     spelled = effect.str.contains(letters).fill_null(False) & other.str.contains(letters)
     measured = (pl.col("beta").is_finite() & pl.col("se").is_finite()).fill_null(False)
     faults: list[tuple[pl.Expr, str | pl.Expr]] = [
         (pl.col("flag").is_not_null(), pl.format("marked as unreliable: {}", "flag")),
+        (
+            pl.col("turned"),
+            "its alleles were exchanged, so the sign of its hazard ratio is unknown",
+        ),
         (~spelled, "its alleles are missing or not DNA letters"),
         (effect == other, "its two alleles are the same"),
         (~measured, UNMEASURED),
         (pl.col("se") <= 0, "its standard error is zero or less"),
     ]
-    return [UNDECIDED, settling([(holds, UNUSABLE, reason) for holds, reason in faults])]
-
-
-def _with_log_p(rows: pl.DataFrame) -> pl.DataFrame:
-    """From the stated p-value, or from z where that is missing or has hit its floor."""
-    if (rows["stated_log_p"].to_numpy() <= _FLOOR).all():
-        return rows.hstack([rows["stated_log_p"].alias("log_p")])
-    from_z = pl.lit(pl.Series(log_p_of(rows["z"].to_numpy()))).fill_nan(None)
-    stated = pl.col("stated_log_p")
-    return rows.with_columns(
-        log_p=pl.when(stated.is_infinite() & from_z.is_not_null())
-        .then(pl.max_horizontal(from_z, 0.0))
-        .when(stated > _FLOOR)
-        .then(pl.max_horizontal(stated, from_z))
-        .otherwise(stated.fill_null(from_z))
+    scaled = _step(
+        beta=pl.col("beta") / divisor,
+        se=pl.col("se") / divisor,
+        caveat=pl.when("turned").then(pl.lit(UNSIGNED_HAZARD)).otherwise("caveat"),
     )
+    return [[*UNDECIDED, *scaled], settling([(holds, UNUSABLE, why) for holds, why in faults])]

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from mendelax.io import identity
 from mendelax.io.gwas.background import BackgroundSampler
 from mendelax.io.gwas.reading import pick_a_trait
 from mendelax.io.gwas.rows import P_ROLES, SIZE_ROLES, TRAIT_ROLES
+from mendelax.io.gwas.statistics import FROM_INTERVAL, FROM_RATIO, STATED
 from mendelax.io.gwas.study import Study, trait_labels
 from mendelax.io.sources import PARSERS, RowFilter
 from mendelax.kernel.threads import ahead
@@ -62,7 +64,9 @@ def rows_of_trait(study: Study) -> Iterator[pl.DataFrame]:
     whole = Pass(study)
     batches = (batch.frame for batch in study.table.batches())
     own = (raw.filter(whole.wanted(raw, EVERY.test)) for raw in batches)
-    return ahead(study.decoder.standard, own, PARSERS)
+    # Checking every row would double the cost, so it is done only if the first rows needed it.
+    thorough = (study.sample["se_from"] == FROM_RATIO).any()
+    return ahead(partial(study.decoder.standard, thorough=thorough), own, PARSERS)
 
 
 class Pick(NamedTuple):
@@ -153,7 +157,8 @@ def _complete(scan: Scan | None, study: Study) -> Scan:
 def too_many(study: Study) -> InputError:
     return InputError(
         f"{study.name}: over {MOST_PICKED:,} rows were selected, which is the limit. "
-        "Lower --p-threshold or give a --region."
+        "Lower --p-threshold or give a --region.",
+        "too-many-rows",
     )
 
 
@@ -162,32 +167,53 @@ def _all(raw: pl.DataFrame, value: bool) -> pl.Series:
 
 
 def _strength_test(study: Study, log_p: float) -> tuple[list[str], Test]:
-    """A cheap test on few columns that every strong row passes, as do rows it cannot judge."""
-    decoder, sources = study.decoder, study.reading.sources
+    """A cheap test on few columns that every strong row passes, as do rows it cannot judge.
+
+    A row passes by its p-value or by its effect, so that a wrong p-value cannot hide it.
+    """
+    number, sources = study.decoder.lenient, study.reading.sources
     loose = max(log_p - 1e-6, 0.0)
     least_z = float(z_of(loose))
-    number = decoder.lenient
-    stated = [role for role in P_ROLES if role in sources] if study.has("stated_log_p") else []
+    stated = [role for role in P_ROLES if role in sources][: study.has("stated_log_p")]
     effect = [role for role in ("beta", "odds_ratio", "hazard_ratio") if role in sources]
+    effect = [role for role in effect if number(study.raw_sample, role).count()][:1]
+    ways = study.sample["se_from"]
 
     def by_p(raw: pl.DataFrame) -> pl.Series:
         values = number(raw, stated[0])
         if stated[0] == "p":
-            return (values <= 10**-loose) | (values > 1)
+            return (values <= max(10**-loose, floor)) | (values > 1)
         return values.abs() >= loose * (np.log(10) if stated[0] == "ln_p" else 1)
 
     def by_effect(raw: pl.DataFrame) -> pl.Series:
         beta = number(raw, effect[0])
-        return (beta if effect[0] == "beta" else beta.log()).abs() >= least_z * number(raw, "se")
+        beta = beta if effect[0] == "beta" else beta.log()
+        if "se" in measures:
+            return beta.abs() >= least_z * number(raw, "se")
+        lower, upper = (number(raw, role) for role in measures[1:])
+        width = (upper - lower if effect[0] == "beta" else (upper / lower).log()).abs()
+        return beta.abs() >= least_z * width / 4
 
-    tests: list[tuple[bool, list[str], Test]] = [
-        (bool(stated), stated[:1], by_p),
-        (bool(effect) and "se" in sources, [*effect[:1], "se"], by_effect),
-        ("z" in sources, ["z"], lambda raw: number(raw, "z").abs() >= least_z),
-        (True, [], lambda raw: _all(raw, True)),
-    ]
-    roles, test = next((roles, test) for possible, roles, test in tests if possible)
-    return roles, lambda raw: test(raw).fill_null(True)
+    # Rows at a floor such as 0.0001 may be far stronger than that.
+    floor = (
+        0.001
+        if stated and study.sample["stated_log_p"].has_nulls() and not ways.is_in([STATED]).any()
+        else 0
+    )
+    tests: list[Test] = [by_p] if stated else []
+    measures: list[str] = []
+    if effect and ways.is_in([STATED, FROM_RATIO]).any():
+        measures, tests = [*effect, "se"], [*tests, by_effect]
+    elif effect and (ways == FROM_INTERVAL).any():
+        measures, tests = [*effect, "ci_lower", "ci_upper"], [*tests, by_effect]
+    elif "z" in sources:
+        measures, tests = ["z"], [*tests, lambda raw: number(raw, "z").abs() >= least_z]
+
+    def passes(raw: pl.DataFrame) -> pl.Series:
+        first, *others = [test(raw) for test in tests] or [_all(raw, True)]
+        return first.fill_null(True) | (others[0].fill_null(False) if others else False)
+
+    return [*stated, *measures], passes
 
 
 def _fingerprint_roles(study: Study) -> list[str]:
@@ -244,14 +270,14 @@ class Pass:
         roles += _fingerprint_roles(study) if self.fingerprints is not None else []
         sampler = self._sampler
         roles += sampler.roles if sampler else ()
-        columns = [*reading.columns(roles), *reading.keep, *self.trait_columns]
+        columns = [*reading.columns(roles), *reading.keep, *reading.refused, *self.trait_columns]
 
         def test(raw: pl.DataFrame) -> pl.Series:
             return pick.test(raw) | sampler.test(raw) if sampler else pick.test(raw)
 
-        sieve = RowFilter(columns or study.table.names[:1], lambda raw: self.wanted(raw, test))
+        row_filter = RowFilter(columns or study.table.names[:1], lambda raw: self.wanted(raw, test))
         waiting: list[pl.DataFrame] = []
-        for raw, count in study.table.batches(sieve):
+        for raw, count in study.table.batches(row_filter):
             if sum(map(len, waiting)) > size:
                 yield self._decoded(waiting).filter(pick.keep)
                 waiting = []

@@ -9,26 +9,21 @@ import numpy as np
 import polars as pl
 
 from mendelax.errors import InputError
+from mendelax.findings import Finding, note, routine
 from mendelax.genetics.formats import Format, Part
-from mendelax.genetics.p_values import z_of
-from mendelax.io.cells import LOG_ODDS, decimal_mark
+from mendelax.io.cells import decimal_mark
 from mendelax.io.files import ends_mid_line, short_name
+from mendelax.io.gwas.checks import BINARY, TraitInfo, judge_traits
 from mendelax.io.gwas.facts import Facts, genome_build, stated_facts
 from mendelax.io.gwas.reading import Hints, Reading, choose_reading, pick_a_trait, recogniser
 from mendelax.io.gwas.rows import TRAIT_ROLES, Decoder
 from mendelax.io.gwas.trait_column import doubt_about, with_trait_column
+from mendelax.io.matching import Origin
 from mendelax.io.sources import RowFilter, Table, open_table
 from mendelax.io.tables import no_rows
 
-CONTINUOUS = "continuous"
-BINARY = "binary"
-LINEAR = "binary, linear scale"
-HAZARD = "log hazard"
-
-# The trait's SD as implied by a standard error is at least 2 for log odds, and at most 0.5 for a
-# linear model of cases and controls.
-_LINEAR_SD = 0.7
-_FEWEST_TO_JUDGE = 5
+# Of this many effect alleles, some are the commoner one, unless the column holds something else.
+_FEWEST_FREQUENCIES = 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +35,7 @@ class Study:
         raw_sample: The same rows, with the table's own.
         columns: Where each role is read from, in words.
         scale: `CONTINUOUS`, `BINARY` for log odds, `LINEAR` or `HAZARD`.
+        remarks: What was noticed in its first rows. Report `findings` instead.
         taken_for_ratios: Its betas proved to be odds ratios.
     """
 
@@ -52,8 +48,7 @@ class Study:
     trait: str
     build: str | None
     scale: str
-    notes: tuple[str, ...]
-    warnings: tuple[str, ...]
+    remarks: tuple[Finding, ...]
     taken_for_ratios: bool = False
 
     @property
@@ -64,22 +59,63 @@ class Study:
     def reading(self) -> Reading:
         return self.decoder.reading
 
+    @property
+    def findings(self) -> tuple[Finding, ...]:
+        """How it was read, then what was noticed. A doubt applies to the fits of its trait."""
+        roles = ", ".join(f"{role}={where}" for role, where in self.columns.items())
+        kind = "binary, in log odds" if self.scale == BINARY else self.scale
+        build = f", on {self.build}" if self.build else ""
+        how = f"{self.name}: read as {self.reading.format.title} ({kind}{build}): {roles}."
+        # The trait may have been renamed, to tell it from another file's.
+        own = (replace(one, traits=(self.trait,)) if one.traits else one for one in self.remarks)
+        return routine("format-read", how, self.name), *own
+
+    @property
+    def effective_n(self) -> bool:
+        """Whether its `n` is an effective sample size, and not a count of people."""
+        return self.has("effective_n") and self.sample["n"].equals(self.sample["effective_n"])
+
+    @property
+    def info(self) -> TraitInfo:
+        return _trait_info(self.raw_sample, self.decoder, self.hints, self.trait)
+
     def has(self, column: str) -> bool:
         """Whether a standard column has values, as far as the first rows show."""
         return self.sample[column].null_count() < len(self.sample)
 
-    def describe(self) -> str:
-        roles = ", ".join(f"{role}={where}" for role, where in self.columns.items())
-        kind = "binary, in log odds" if self.scale == BINARY else self.scale
-        build = f", on {self.build}" if self.build else ""
-        return f"{self.name}: read as {self.reading.format.title} ({kind}{build}): {roles}."
+    def origin(self, size: int) -> Origin:
+        """What matching and harmonising need to know of it, given how many rows it has."""
+        frequencies = self.sample["eaf"].drop_nulls()
+        only_minor = len(frequencies) >= _FEWEST_FREQUENCIES and (frequencies <= 0.5).all()
+        return Origin(self.name, self.build, size, self.info, self._allele_remedy(), only_minor)
+
+    def _allele_remedy(self) -> str:
+        """The options that would turn its alleles, or its frequencies, the other way round."""
+        option, sources = self.hints.option("columns"), self.reading.sources
+        role = next((role for role in ("eaf", "oaf") if role in sources), None)
+        if role is None or any(
+            part != Part(part.column) for part in (*sources[role], *sources["effect_allele"])
+        ):
+            return f"{option} eaf=,allele_count= leaves the frequencies of {self.name} unread"
+        frequency, opposite = sources[role][0], {"eaf": "oaf", "oaf": "eaf"}[role]
+        others = sources.get("other_allele", ())
+        other = others[0] if len(others) == 1 else "COLUMN"
+        return (
+            f"in {self.name}, {option} effect_allele={other},{role}={frequency} exchanges the "
+            f"alleles, and {option} {opposite}={frequency} (or maf={frequency}) the frequencies"
+        )
 
 
 def open_study(source: Any, formats: Mapping[str, Format], hints: Hints | None = None) -> Study:
-    """Open a path or a frame of summary statistics.
+    """Open summary statistics, and check their reading against their first rows.
+
+    Args:
+        source: A path or a frame.
+        formats: The formats to recognise, by name.
+        hints: What the user says of it.
 
     Raises:
-        InputError: It cannot be read, or its header leaves the effect allele or trait in doubt.
+        InputError: It cannot be read, or its effect allele, its trait or its scale is in doubt.
     """
     hints = hints or Hints()
     table = open_table(source, recogniser(formats, hints), f"the {hints.side}'s data frame")
@@ -91,33 +127,35 @@ def open_study(source: Any, formats: Mapping[str, Format], hints: Hints | None =
     raw = _results(raw, decoder, table)
     decoder = _checked_ranges(raw, decoder, hints)
     sample = decoder.standard(raw)
-    checked, warnings = _checked_effects(raw, sample, decoder, hints)
-    if taken_for_ratios := checked is not decoder:
-        decoder, sample = checked, checked.standard(raw)
-    hazards = decoder.lenient(raw, "hazard_ratio").is_not_null().any()
-    scale, divisor, scale_notes = _scale(sample, decoder, hints, hazards)
-    if divisor != 1:
-        decoder = replace(decoder, divisor=divisor)
+    trait = _trait_name(table, reading, sample, hints)
+    info = _trait_info(raw, decoder, hints, trait)
+    [verdict] = judge_traits(sample.with_columns(source=0), [info])
+    remarks = list(verdict.findings)
+    for stop in (each for each in remarks if each.severity == "stop"):
+        column = decoder.reading.sources["beta"][0].column
+        raise InputError(stop.message.replace("COLUMN", column), stop.code)
+    if verdict.as_ratios or verdict.divisor != 1:
+        decoder = _recast(decoder, "beta", "odds_ratio") if verdict.as_ratios else decoder
+        decoder = replace(decoder, divisor=verdict.divisor)
         sample = decoder.standard(raw)
-    if scale == LINEAR:
-        warnings, scale_notes = warnings + scale_notes, []
     if doubtful:
-        warnings.append(f"{doubt_about(doubtful, table, hints)} It was read as one trait.")
+        message = f"{doubt_about(doubtful, table, hints)} It was read as one trait."
+        remarks.append(note("trait-column-unclear", message, table.name))
     if table.layout and table.path and ends_mid_line(table.path):
-        warnings.append(f"{table.name} has no line end after its last row. Check that it is whole.")
+        message = f"{table.name} has no line end after its last row. Check that it is whole."
+        remarks.append(note("no-last-line-end", message, table.name))
     return Study(
         table,
         hints,
-        decoder,
+        replace(decoder, first_rows=decoder.as_stated(raw)),
         sample,
         raw,
         columns=_columns_in_use(raw, decoder),
-        trait=_trait_name(table, reading, sample, hints),
+        trait=trait,
         build=_build(raw, decoder, hints),
-        scale=scale,
-        notes=tuple(_derivation_notes(sample, table.name) + scale_notes),
-        warnings=tuple(warnings),
-        taken_for_ratios=taken_for_ratios,
+        scale=verdict.scale,
+        remarks=tuple(remarks),
+        taken_for_ratios=verdict.as_ratios,
     )
 
 
@@ -127,20 +165,23 @@ def check_usable_for_mr(study: Study) -> None:
     if 2 * sample["effect_allele"].str.contains(r"^\d+$").sum() > len(sample):
         raise InputError(
             f"{study.name} codes its alleles as numbers, which cannot be aligned with another "
-            "study. Export it with the letters A, C, G and T."
+            "study. Export it with the letters A, C, G and T.",
+            "numbered-alleles",
         )
     if study.has("se"):
         return
     if study.has("beta"):
         raise InputError(
             f"{study.name} gives no way to get a standard error: it has no standard error, "
-            f"confidence interval, z-score or p-value. Name one with {option} se=COLUMN."
+            f"confidence interval, z-score or p-value. Name one with {option} se=COLUMN.",
+            "no-standard-error",
         )
     if study.has("z"):
         raise InputError(
             f"{study.name} gives no way to get a standard error: z-scores need an allele "
             f"frequency and a sample size beside them. Add those, with {option} eaf=COLUMN "
-            f"or {study.hints.option('n')}, or use a file with effects."
+            f"or {study.hints.option('n')}, or use a file with effects.",
+            "no-standard-error",
         )
 
 
@@ -205,111 +246,32 @@ def _checked_ranges(raw: pl.DataFrame, decoder: Decoder, hints: Hints) -> Decode
     return decoder
 
 
-def _checked_effects(
-    raw: pl.DataFrame, sample: pl.DataFrame, decoder: Decoder, hints: Hints
-) -> tuple[Decoder, list[str]]:
-    """Compare effects with p-values, and catch odds ratios that are labelled as betas."""
-    agreement = _agreement(sample)
-    if _like_ratios(decoder.lenient(raw, "beta"), hints) and not _agrees(agreement):
-        column = decoder.reading.sources["beta"][0]
-        found = f"{decoder.name}: {column} is always positive and centred on 1, like an odds ratio"
-        as_ratio = _recast(decoder, "beta", "odds_ratio")
-        if _agrees(_agreement(as_ratio.standard(raw))):
-            return as_ratio, [f"{found}, and the p-values confirm it. It was read as one."]
-        raise InputError(
-            f"{found}. Which is it? Give {hints.option('columns')} odds_ratio={column} "
-            f"or beta={column}."
-        )
-    return decoder, _contradiction(decoder.name, agreement)
+def _trait_info(raw: pl.DataFrame, decoder: Decoder, hints: Hints, trait: str) -> TraitInfo:
+    reading = decoder.reading
+    hazard = reading.hazard or decoder.lenient(raw, "hazard_ratio").is_not_null().any()
+    binary = reading.binary or decoder.facts.binary
+    return TraitInfo(decoder.name, trait, hints, binary, reading.linear, hazard)
 
 
-def _like_ratios(written: pl.Series, hints: Hints) -> bool:
-    beta = written.drop_nulls().to_numpy()
-    if "beta" in hints.columns or len(beta) < _FEWEST_TO_JUDGE:
-        return False
-    return bool(beta.min() > 0 and 0.8 < np.median(beta) < 1.25)
-
-
-def _contradiction(name: str, agreement: float | None) -> list[str]:
-    if agreement is None or _agrees(agreement):
-        return []
-    return [
-        f"{name}: the effects and standard errors contradict the p-values: they give z-scores "
-        f"about {agreement:.2g} times as large. Check the columns chosen and their scale."
-    ]
-
-
-def _agreement(sample: pl.DataFrame) -> float | None:
-    """The typical ratio of effect over standard error to the z-score that p implies."""
-    log_p, z = sample["stated_log_p"].to_numpy(), sample["z"].to_numpy()
-    stated = sample["se_from"].eq_missing("").to_numpy() & np.isfinite(z)
-    stated = stated & (log_p >= 0.3) & (log_p <= 250)
-    if stated.sum() < _FEWEST_TO_JUDGE:
-        return None
-    return float(np.median(np.abs(z[stated]) / z_of(log_p[stated])))
-
-
-def _agrees(agreement: float | None) -> bool:
-    return agreement is not None and 0.75 < agreement < 1.33
-
-
-def _scale(
-    sample: pl.DataFrame, decoder: Decoder, hints: Hints, hazards: bool
-) -> tuple[str, float, list[str]]:
-    """The scale of the effects, what to divide them by to get there, and what to say of it."""
-    reading, ratios = decoder.reading, sample["is_ratio"].any()
-    if hazards:
-        return HAZARD, 1.0, []
-    stated = ratios or reading.binary or decoder.facts.binary or (sample["cases"] > 0).any()
-    units = sample["units"]
-    stated = stated or bool(
-        hints.case_fraction or (units.count() and units.str.contains(LOG_ODDS).any())
-    )
-    if not (stated if hints.binary is None else hints.binary):
-        return CONTINUOUS, 1.0, []
-    standardised = sample["se_from"].str.starts_with("the z-score").any()
-    frequency = pl.col("maf")
-    implied_sd = pl.col("se") * (2 * frequency * (1 - frequency) * pl.col("n")).sqrt()
-    sd, cases = sample.select(implied_sd.median(), (pl.col("cases") / pl.col("n")).median()).row(0)
-    linear = reading.linear or (sd is not None and sd < _LINEAR_SD and not ratios)
-    if not linear and not standardised:
-        return BINARY, 1.0, []
-    origin = "are in SD units" if standardised else "come from a linear model"
-    found = f"{decoder.name}: the effects on this binary trait {origin}"
-    fraction = hints.case_fraction or (None if standardised else cases)
-    if not fraction or not 0 < fraction < 1:
-        remedy = f"Give {hints.option('case-fraction')} to convert them."
-        return LINEAR, 1.0, [f"{found}, so they are not log odds and give no odds ratio. {remedy}"]
-    variance = fraction * (1 - fraction)
-    divisor = variance**0.5 if standardised else variance
-    done = f"divided by {divisor:.4g} (case fraction {fraction:.4g}) to approximate log odds"
-    return BINARY, divisor, [f"{found}, and were {done}."]
-
-
-def scale_of_trait(study: Study, name: str, rows: pl.DataFrame) -> tuple[str, float, list[str]]:
-    """From rows of one trait in a long file: its scale, a factor for its effects, and doubts.
+def scale_of_trait(study: Study, name: str, rows: pl.DataFrame) -> tuple[str, float, list[Finding]]:
+    """From rows of one trait in a long file: its scale, a factor for its effects, and findings.
 
     Raises:
         InputError: Its effects seem not to be of the kind that the file's first rows hold.
     """
-    applied, agreement = study.decoder.divisor, _agreement(rows)
-    rows = rows if applied == 1 else rows.with_columns(pl.col("beta", "se") * applied)
-    as_betas = rows["beta"].filter(~rows["is_ratio"])
-    if (study.taken_for_ratios or _like_ratios(as_betas, study.hints)) and not _agrees(agreement):
+    applied = study.decoder.divisor
+    rows = rows.with_columns(pl.col("beta", "se") * applied, source=0)
+    [verdict] = judge_traits(rows, [replace(study.info, name=name, trait=name)])
+    said = [each for each in verdict.findings if not each.routine]
+    codes = {each.code for each in said}
+    unlike_the_first = study.taken_for_ratios and "effects-contradict-p-values" in codes
+    if verdict.as_ratios or "ratio-or-beta" in codes or unlike_the_first:
         raise InputError(
             f"{study.name} seems to give odds ratios for some traits and betas for others in one "
-            f"column, so the effects of {name} are in doubt. Give odds ratios a column called OR."
+            f"column, so the effects of {name} are in doubt. Give odds ratios a column called OR.",
+            "ratio-or-beta",
         )
-    scale, divisor, notes = _scale(rows, study.decoder, study.hints, study.scale == HAZARD)
-    return scale, applied / divisor, _contradiction(name, agreement) + notes * (scale == LINEAR)
-
-
-def _derivation_notes(sample: pl.DataFrame, name: str) -> list[str]:
-    ways = [way for way in sample["se_from"].drop_nulls().unique(maintain_order=True) if way]
-    notes = [f"{name}: standard errors that it lacks were computed from {way}." for way in ways]
-    if any(way.startswith("the z-score") for way in ways):
-        notes.append(f"{name}: effects computed from z-scores are in SD units of the trait.")
-    return notes
+    return verdict.scale, applied / verdict.divisor, said
 
 
 def _columns_in_use(raw: pl.DataFrame, decoder: Decoder) -> dict[str, str]:
@@ -343,10 +305,15 @@ def _build(raw: pl.DataFrame, decoder: Decoder, hints: Hints) -> str | None:
         raise InputError(
             f"{hints.option('build')} {hints.build!r} is unknown; choose GRCh37, GRCh38 or NCBI36."
         )
-    in_ids = None
+    declared, shown = decoder.reading.format, None
+    ids = pl.concat(
+        [pl.Series(dtype=pl.String), *(x.cast(pl.String) for x in decoder.parts(raw, "id"))]
+    )
     if "position" not in decoder.reading.sources:
-        suffixes = [
-            ids.cast(pl.String).str.extract(r"_(b3\d)$") for ids in decoder.parts(raw, "id")
-        ]
-        in_ids = genome_build(" ".join(pl.concat(suffixes).drop_nulls().unique()))
-    return decoder.facts.build or in_ids or decoder.reading.format.build
+        shown = genome_build(" ".join(ids.str.extract(r"_(b3\d)$").drop_nulls().unique()))
+    else:
+        # Such as Pos_b37.
+        shown = genome_build(decoder.reading.sources["position"][0].column)
+    for pattern, build in declared.build_of_ids.items():
+        shown = build if ids.str.contains(pattern).any() else shown
+    return decoder.facts.build or shown or declared.build

@@ -8,12 +8,12 @@ from mendelax.io.fates import ALIVE
 from mendelax.io.gwas.rows import UNMEASURED
 from mendelax.io.gwas.scans import rows_of_trait
 from mendelax.io.gwas.study import Study
-from mendelax.io.harmonise import harmonise
+from mendelax.io.harmonise import FREQUENCY_EVIDENCE, harmonise
 from mendelax.io.matching import Origin, positions_comparable
 
 _KEPT = (
     *("chromosome", "position", "effect_allele", "other_allele"),
-    *("beta", "se", "z", "eaf", "maf", "n", "info"),
+    *("beta", "se", "z", "eaf", "maf", "n", "effective_n", "info"),
 )
 _PLACE = ["chromosome", "position"]
 _WITNESSES = 2000
@@ -88,7 +88,7 @@ def shared(first: pl.DataFrame, second: pl.DataFrame, on: list[str], action: int
     Args:
         first, second: From `sound_rows`.
         on: The columns to match by.
-        action: As for `harmonise`, whose `discordance` is kept.
+        action: As for `harmonise`, whose `FREQUENCY_EVIDENCE` is kept.
     """
     theirs = ("effect_allele", "other_allele", "eaf", "beta", "se", "z", "n")
     own = second.select(*on, *(pl.col(name).alias(f"{name}_2") for name in theirs))
@@ -100,7 +100,7 @@ def shared(first: pl.DataFrame, second: pl.DataFrame, on: list[str], action: int
     rows = rows.with_columns(pl.col("beta_2", "z_2") * pl.col("sign"))
     if _repeats(rows, on):
         rows = once_each(rows, on, "z", "z_2")
-    return rows.select(*first.columns, "beta_2", "se_2", "z_2", "n_2", "discordance")
+    return rows.select(*first.columns, "beta_2", "se_2", "z_2", "n_2", *FREQUENCY_EVIDENCE)
 
 
 def _repeats(rows: pl.DataFrame, on: list[str]) -> bool:

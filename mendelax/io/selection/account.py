@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
+from mendelax.findings import Finding, note
 from mendelax.io import fates
 from mendelax.io.fates import ALIVE
 from mendelax.io.gwas.options import GwasOptions
@@ -98,10 +99,11 @@ def commonest_fates(rows: pl.DataFrame, by: str) -> dict[int, str]:
     return dict(counts.group_by(by, maintain_order=True).agg(words).rows())
 
 
-def pruning_warning(options: GwasOptions) -> str:
-    return (
+def pruning_note(options: GwasOptions) -> Finding:
+    return note(
+        "pruned-by-distance",
         "There is no LD panel, so variants were pruned by distance only, keeping the strongest "
-        f"within {options.clump_kb:,g} kb. Give --ld-panel to clump by LD."
+        f"within {options.clump_kb:,g} kb. Give --ld-panel to clump by LD.",
     )
 
 

@@ -13,14 +13,16 @@ from dataclasses import dataclass
 import polars as pl
 
 from mendelax.errors import InputError
+from mendelax.findings import note, routine
 from mendelax.genetics.p_values import log_p_of
-from mendelax.io import fates
-from mendelax.io.clumping import clump
+from mendelax.io import fates, tables
 from mendelax.io.fates import ALIVE, with_fate
 from mendelax.io.gwas.options import GENOME_WIDE
 from mendelax.io.gwas.scans import Region, rows_like, short_list, strong_rows
+from mendelax.io.gwas.statistics import P_DENIES_EFFECT
 from mendelax.io.gwas.study import Study
 from mendelax.io.harmonise import TRUST_LETTERS
+from mendelax.io.linkage import clump
 from mendelax.io.matching import IDENTITY, Origin, source_sizes, without_duplicates
 from mendelax.io.panel import Panel
 from mendelax.io.selection.studies import Found, Job, with_quality_fates
@@ -30,7 +32,7 @@ MHC = Region("6", 26_000_000, 34_000_000)
 
 # An order that does not depend on how the files were sorted or their p-values rounded.
 INSTRUMENT_ORDER = (-(pl.col("beta_0") / pl.col("se_0")).abs().round(6), "key")
-CANDIDATE = ("source", *IDENTITY, "beta", "se", "n", "z", "log_p", "fate", "reason")
+CANDIDATE = ("source", *IDENTITY, "beta", "se", "n", "z", "log_p", "caveat", "fate", "reason")
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,8 @@ class Rule:
         options = job.options
         unplaced = job.panel is None and not any(study.has("position") for study in exposures)
         thinning = "none" if unplaced or not options.clump else "ld" if job.panel else "distance"
+        if thinning == "distance" and not any(study.has("chromosome") for study in exposures):
+            raise _no_column(exposures[0], "chromosome", "pruning by distance")
         listed = unplaced and options.clump
         whole = listed and trust_list and options.p_threshold is None
         return cls(None if whole else options.p_threshold or GENOME_WIDE, thinning, listed)
@@ -97,9 +101,12 @@ def select(
     origins = tuple(origin for _, origin in each)
     rows = pl.concat(own for own, _ in each).with_columns(analysis=0)
     if rows.is_empty():
-        raise InputError(rule.none_passes(" and ".join(one.name for one in exposures), region))
+        raise InputError(
+            rule.none_passes(" and ".join(one.name for one in exposures), region), "no-instruments"
+        )
     for origin in (origin for own, origin in each if own.is_empty()):
-        job.notes.warn(f"{origin.name} has no significant variant, so its instruments are weak.")
+        message = f"{origin.name} has no significant variant, so its instruments are weak."
+        job.findings.add(note("no-significant-variant", message, origin.name))
     rows = _ranked(rows, origins, job)
     if len(exposures) == 1:
         rows = _of_one_exposure(rows)
@@ -113,18 +120,58 @@ def select_apart(
 ) -> pl.DataFrame:
     """As `select` does for one exposure, for each `source` of the `CANDIDATE` rows."""
     rows = _ranked(rows.with_columns(analysis="source"), origins, job)
-    return _independent(_of_one_exposure(rows), origins, rule, job)
+    rows = _independent(_of_one_exposure(rows), origins, rule, job)
+    report_pruned_lists(rows, origins, job)
+    return rows
+
+
+def report_caveats(rows: pl.DataFrame, origins: Sequence[Origin], job: Job) -> None:
+    """Tell of the caveats of the instruments, and of the candidates that proved unusable."""
+    used = rows.filter(ALIVE | (pl.col("fate") == fates.UNUSABLE))
+    if "caveat_0" not in rows.columns:
+        job.report_caveats(used, origins, "exposure")
+    for k in (k for k in range(len(origins)) if f"caveat_{k}" in rows.columns):
+        job.report_caveats(
+            used.select("variant", source=k, caveat=f"caveat_{k}"), origins, "exposure"
+        )
+
+
+def report_pruned_lists(rows: pl.DataFrame, origins: Sequence[Origin], job: Job) -> None:
+    """Tell what pruning took from a short file that may hold instruments already chosen."""
+    pruned = pl.col("variant").filter(pl.col("fate") == fates.PRUNED)
+    for source, count, variants in (
+        rows.group_by("source", maintain_order=True).agg(pl.len(), pruned).rows()
+    ):
+        if variants and LONGEST_LIST >= count == (origin := origins[source]).size:
+            message = (
+                f"{origin.name} is short and every row is significant, so it may be clumped "
+                f"already. Pruning by distance removed {tables.listed(variants, 5)}; "
+                "--no-clump keeps them."
+            )
+            job.report(source, note("list-pruned-again", message, origin.name))
 
 
 def check_region(study: Study, wanted: bool) -> None:
-    if wanted and not study.has("position"):
-        raise InputError(f"{study.name} has no positions, which --region needs. Add them.")
+    for role in ("position", "chromosome"):
+        if wanted and not study.has(role):
+            raise _no_column(study, role, "--region")
+
+
+def _no_column(study: Study, role: str, purpose: str) -> InputError:
+    return InputError(
+        f"{study.name} has no {role}s, which {purpose} needs. It has "
+        f"{tables.listed(study.table.names, 40)}. Name the column with "
+        f"{study.hints.option('columns')} {role}=COLUMN.",
+        "missing-column",
+    )
 
 
 def too_long_a_list(study: Study) -> InputError:
     return InputError(
         f"{study.name} has over {LONGEST_LIST:,} variants and no positions, so independent "
-        "ones cannot be chosen. Give --ld-panel, or a list of instruments already chosen."
+        "ones cannot be chosen. Give --ld-panel, or a list of instruments already chosen, or name "
+        f"the columns with {study.hints.option('columns')} chromosome=COLUMN,position=COLUMN.",
+        "no-positions",
     )
 
 
@@ -145,9 +192,10 @@ def _candidates(
             others = rows_like(study, scan.rows.filter(repeated)).rows
     rows = without_duplicates(with_quality_fates(scan, job.options), others)
     if copies := len(scan.rows) - len(rows):
-        job.notes.remark(f"{study.name}: counted {copies:,} repeated rows once.")
+        message = f"{study.name}: counted {copies:,} repeated rows once."
+        job.findings.add(routine("repeated-rows", message, study.name))
     rows = rows.with_columns(source=pl.lit(source, pl.Int32)).select(CANDIDATE)
-    origin = Origin(study.name, study.build, scan.seen)
+    origin = study.origin(scan.seen)
     return from_lists(rows, {source: origin}, rule, job) if rule.listed else rows, origin
 
 
@@ -156,22 +204,22 @@ def from_lists(
 ) -> pl.DataFrame:
     """Variants with no positions are taken as they come, unless a threshold was given."""
     for source, origin in origins.items():
-        job.warn(
-            source,
+        message = (
             f"{origin.name} has no positions and there is no LD panel, so its variants were taken "
-            "as already chosen and independent.",
+            "as already chosen and independent."
         )
+        job.report(source, note("list-taken-as-chosen", message, origin.name))
     strong = pl.col("log_p") >= -math.log10(rule.threshold or GENOME_WIDE) - 1e-9
     if rule.threshold is not None:
         return rows.filter(strong)
     counts = rows.group_by("source").agg(pl.len(), weak=(ALIVE & ~strong).sum())
     for source, count, weak in counts.filter(pl.col("weak") > 0).rows():
-        job.warn(
-            source,
+        message = (
             f"{origins[source].name}: {weak:,} of its {count:,} variants have p above "
             f"{GENOME_WIDE:g}. Weak instruments bias MR; --p-threshold {GENOME_WIDE:g} leaves "
-            "them out.",
+            "them out."
         )
+        job.report(source, note("not-significant", message, origins[source].name))
     return rows
 
 
@@ -187,9 +235,14 @@ def _of_one_exposure(rows: pl.DataFrame) -> pl.DataFrame:
 def _independent(
     rows: pl.DataFrame, origins: Sequence[Origin], rule: Rule, job: Job
 ) -> pl.DataFrame:
+    if rule.threshold is not None:
+        denied = "its effect is significant, but its p-value is not"
+        rows = with_fate(rows, pl.col("caveat") == P_DENIES_EFFECT, fates.UNUSABLE, denied)
     if job.options.exclude_mhc:
         rows = _without_mhc(rows, origins, job)
-    return rows if rule.thinning == "none" else _thinned(rows, job)
+    rows = rows if rule.thinning == "none" else thinned(rows, job)
+    report_caveats(rows, origins, job)
+    return rows
 
 
 def _in_panel(
@@ -213,6 +266,7 @@ def _in_panel(
             f"{panel.name} has none of the {count:,} variants selected from "
             f"{origins[source].name}, such as {example}. Use a panel with the same ids or genome "
             "build.",
+            "not-in-panel",
         )
     unplaced = pl.col("position").is_null().all().over("source")
     return rows.with_columns(
@@ -246,7 +300,9 @@ def _in_every_exposure(
         ).sort("key")
         absent = pl.lit(aligned["fate"]).replace(fates.ABSENT, fates.NOT_IN_EXPOSURE)
         rows = with_fate(rows, absent.is_not_null(), absent, pl.lit(aligned["reason"]))
-        rows = rows.with_columns(aligned[name].alias(f"{name}_{k}") for name in ("beta", "se", "n"))
+        rows = rows.with_columns(
+            aligned[name].alias(f"{name}_{k}") for name in ("beta", "se", "n", "caveat")
+        )
         if k == anchor:
             anchored = aligned
     # Pruning by distance needs every position on one build.
@@ -265,11 +321,16 @@ def _without_mhc(rows: pl.DataFrame, origins: Sequence[Origin], job: Job) -> pl.
     unplaced = rows.filter(pl.col("position").is_null().all().over("analysis"))
     for source in unplaced["source"].unique().sort():
         name = origins[source].name
-        job.refuse(source, f"{name} has no positions, which --exclude-mhc needs. Give --ld-panel.")
+        job.refuse(
+            source,
+            f"{name} has no positions, which --exclude-mhc needs. Give --ld-panel.",
+            "no-positions",
+        )
     return with_fate(rows, MHC.holds(), fates.FILTERED, f"in the MHC ({MHC})")
 
 
-def _thinned(rows: pl.DataFrame, job: Job) -> pl.DataFrame:
+def thinned(rows: pl.DataFrame, job: Job) -> pl.DataFrame:
+    """Clump or prune the rows that have no fate. `lead` is the variant that claimed each."""
     options, panel = job.options, job.panel
     if panel:
         absent = "absent from the panel, with other alleles there, or the same in everyone"
@@ -289,4 +350,4 @@ def _thinned(rows: pl.DataFrame, job: Job) -> pl.DataFrame:
         fate, reason = fates.CLUMPED, pl.format("r² {} with {}", pl.col("r2").round(4), "lead")
     else:
         fate, reason = fates.PRUNED, f"within {options.clump_kb:,g} kb of " + pl.col("lead")
-    return with_fate(rows, pl.col("lead").is_not_null(), fate, reason).drop("r2", "lead")
+    return with_fate(rows, pl.col("lead").is_not_null(), fate, reason).drop("r2")

@@ -1,20 +1,30 @@
-"""Give the instruments their effects on the outcome, directly or through proxies."""
+"""Give the instruments their effects on the outcome, directly or through proxies, and their LD."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
 import polars as pl
 
 from mendelax.errors import InputError
+from mendelax.findings import Finding, note, routine
 from mendelax.io import fates
 from mendelax.io.fates import ALIVE, with_fate
+from mendelax.io.gwas.options import GwasOptions
 from mendelax.io.gwas.study import Study
-from mendelax.io.harmonise import LARGE_FREQUENCY_GAP, harmonise
-from mendelax.io.matching import IDENTITY, Origin, source_sizes
+from mendelax.io.harmonise import INFER_STRAND, LARGE_FREQUENCY_GAP, harmonise
+from mendelax.io.ld_matrix import check_invertible
+from mendelax.io.linkage import best_proxies, possible_proxies, signed_ld
+from mendelax.io.matching import IDENTITY, Origin, frequency_findings, source_sizes
 from mendelax.io.panel import Panel
-from mendelax.io.proxies import best_proxies, possible_proxies
-from mendelax.io.selection.candidates import Selection
-from mendelax.io.selection.studies import Found, Job, warn_of_discordance
+from mendelax.io.selection.candidates import (
+    INSTRUMENT_ORDER,
+    Selection,
+    report_caveats,
+    report_pruned_lists,
+    thinned,
+)
+from mendelax.io.selection.studies import Found, Job
 from mendelax.io.tables import listed
 
 PROXY_COLUMNS = {
@@ -23,13 +33,21 @@ PROXY_COLUMNS = {
     "proxy_effect_allele": pl.String,
     "proxy_other_allele": pl.String,
 }
-FROM_OUTCOME = {f"{name}_y": name for name in ("beta", "se", "n", "eaf", "fate", "reason")}
+FROM_OUTCOME = {
+    f"{name}_y": name for name in ("beta", "se", "n", "eaf", "caveat", "fate", "reason")
+}
 _LACKING = pl.col("fate_y").is_in([fates.ABSENT, fates.UNUSABLE]).fill_null(False)
+_THINNED = pl.col("fate").is_in([fates.CLUMPED, fates.PRUNED]).fill_null(False)
 _MOST_WITNESSES = 200
+_RESERVES_PER_INSTRUMENT = 32
+# Instruments count as correlated above this r², unless they were clumped as strictly as usual.
+CORRELATED_R2 = 0.05
+_USUAL_CLUMP_R2 = 0.01
+_NEARBY_BASES = 1_000_000
 
 
 def with_outcome(selection: Selection, outcome: Study, job: Job) -> pl.DataFrame:
-    """Add `beta_y`, `se_y`, `n_y`, `eaf_y`, `how` and the proxy columns."""
+    """Every candidate, with the columns of `aligned_instruments` for those that were looked up."""
     rows, origins, panel = selection.rows, selection.origins, job.panel
     rows = with_panel_signs(rows, origins, panel, job) if panel else rows
     wanted, proxies = to_look_up(rows), pl.DataFrame()
@@ -37,22 +55,99 @@ def with_outcome(selection: Selection, outcome: Study, job: Job) -> pl.DataFrame
     if panel and job.options.proxies:
         proxies = proxies_for(rows.filter(ALIVE), panel, job)
     found = Found.of(outcome, to_find(wanted, proxies), job)
-    aligned = found.aligned(wanted, origins, job.options.harmonise_action, job)
-    own = aligned.filter(wanted["fate"].is_null()).select("key", **FROM_OUTCOME, how=_how())
-    rows = with_outcome_fates(rows.join(own, on="key", how="left", maintain_order="left"))
-    rows = with_proxies(rows, proxies, found, panel, job) if panel else rows
-    absent = aligned["fate"].eq_missing(fates.ABSENT)
-    if len(wanted) and absent.all() and not rows["proxy"].count():
+    result = aligned_instruments(wanted, proxies, found, origins, job)
+    if len(result) and result["fate"].eq_missing(fates.ABSENT).all():
         raise _no_shared_variants(selection, outcome)
-    warn_of_frequency_gaps(rows, outcome.name, job)
+    others = rows.join(result, on="key", how="anti")
+    rows = pl.concat([result, others], how="diagonal").sort("key")
+    report_pruned_lists(rows, origins, job)
     return rows
 
 
 def to_look_up(rows: pl.DataFrame) -> pl.DataFrame:
-    """The instruments, and some passed-over candidates as evidence on builds and frequencies."""
-    thinned = rows.filter(pl.col("fate").is_in([fates.CLUMPED, fates.PRUNED, fates.NOT_IN_PANEL]))
-    spread = pl.int_range(pl.len()) % (pl.len() // _MOST_WITNESSES + 1) == 0
-    return pl.concat([rows.filter(ALIVE), thinned.filter(spread.over("source"))])
+    """The instruments, then some of the candidates passed over, from rows in order of strength.
+
+    A few are evidence on builds and frequencies. The strongest that each instrument claimed are its
+    `reserve`, in case an outcome lacks it. `rank` keeps the order, should the keys be changed.
+    """
+    rows = rows if "lead" in rows.columns else rows.with_columns(lead=pl.lit(None, pl.String))
+    rows = rows.with_columns(rank="key", reserve=False)
+    passed_over = rows.filter(_THINNED | (pl.col("fate") == fates.NOT_IN_PANEL))
+    number = pl.int_range(pl.len())
+    reserve = _THINNED & (number.over("analysis", "lead") < _RESERVES_PER_INSTRUMENT)
+    witness = (number % (pl.len() // _MOST_WITNESSES + 1) == 0).over("source")
+    more = passed_over.with_columns(reserve=reserve).filter(witness | pl.col("reserve"))
+    return pl.concat([rows.filter(ALIVE), more])
+
+
+def aligned_instruments(
+    wanted: pl.DataFrame, proxies: pl.DataFrame, found: Found, origins: Sequence[Origin], job: Job
+) -> pl.DataFrame:
+    """Give the instruments their effects on one outcome.
+
+    One that the outcome lacks takes a proxy, and failing that gives way to its reserves.
+
+    Args:
+        wanted: From `to_look_up`.
+        proxies: From `proxies_for`.
+        found: The outcome's rows.
+        origins: One for each `source`.
+        job: The options and the panel.
+
+    Returns:
+        The rows that are or were instruments, and the reserves whose fate has changed, with
+        `beta_y`, `se_y`, `n_y`, `eaf_y`, `how` and the `PROXY_COLUMNS`.
+    """
+
+    def settled(rows: pl.DataFrame) -> pl.DataFrame:
+        query = rows.lazy().with_columns(
+            instrument=ALIVE, **{name: pl.lit(None, kind) for name, kind in PROXY_COLUMNS.items()}
+        )
+        rows = with_fate(query, pl.lit(True), pl.col("fate_y"), pl.col("reason_y")).collect()
+        return with_proxies(rows, proxies, found, job.panel, job) if job.panel else rows
+
+    aligned = found.aligned(wanted, origins, job.options.harmonise_action, job)
+    wanted = wanted.hstack(aligned.select(**FROM_OUTCOME, how=_how()))
+    rows = settled(wanted.filter(ALIVE))
+    if (again := _thinned_again(wanted, rows, found, origins, job)) is not None:
+        rows = settled(again)
+    _report_outcome(rows, found, job)
+    return rows
+
+
+def _thinned_again(
+    wanted: pl.DataFrame, first: pl.DataFrame, found: Found, origins: Sequence[Origin], job: Job
+) -> pl.DataFrame | None:
+    """The instruments chosen again without those lost in the `first` attempt; None if none were."""
+    if not first["fate"].count() or not wanted["reserve"].any():
+        return None
+    # If an analysis has no instrument left, any fault is reason enough to try the reserves.
+    lost = first.filter(~ALIVE & (_LACKING | ~ALIVE.any().over("analysis")))
+    reserves = wanted.filter("reserve").join(
+        lost.select("analysis", lead="variant"), on=["analysis", "lead"], how="semi"
+    )
+    heirs = reserves.filter(pl.col("fate_y").is_null()).with_columns(fates.UNDECIDED)
+    if heirs.is_empty():
+        return None
+    kept = wanted.filter(ALIVE).join(lost, on="key", how="anti")
+    touched = pl.col("analysis").is_in(heirs["analysis"].implode())
+    rivals = thinned(pl.concat([kept.filter(touched), heirs]).sort("rank").drop("lead"), job)
+    chosen = rivals.filter(ALIVE, "reserve")
+    report_caveats(chosen, origins, job)
+    for analysis, variants in (
+        chosen.group_by("analysis", maintain_order=True).agg("variant").rows()
+    ):
+        message = (
+            f"{found.origin.name} has no usable row for some instruments, so the next strongest "
+            f"variants that it has took their place: {listed(variants, 5)}."
+        )
+        job.report(analysis, note("instrument-replaced", message, found.origin.name))
+    outcome_fates = {"fate": "fate_y", "reason": "reason_y"}
+    gone = [lost, reserves.drop_nulls("fate_y").with_columns(**outcome_fates)]
+    parts = (kept.filter(~touched), rivals, *gone)
+    return pl.concat(part.select(wanted.columns) for part in parts).sort(
+        "analysis", *INSTRUMENT_ORDER
+    )
 
 
 def to_find(wanted: pl.DataFrame, proxies: pl.DataFrame) -> pl.DataFrame:
@@ -68,7 +163,8 @@ def _no_shared_variants(selection: Selection, outcome: Study) -> InputError:
     return InputError(
         f"{selection.origins[0].name} and {outcome.name} have no shared variants among the "
         f"instruments: one has variants such as {ours}, the other such as {theirs}. They must use "
-        "the same ids, or positions on the same genome build."
+        "the same ids, or positions on the same genome build.",
+        "no-shared-variants",
     )
 
 
@@ -83,14 +179,6 @@ def _how() -> pl.Expr:
     )
 
 
-def with_outcome_fates(rows: pl.DataFrame) -> pl.DataFrame:
-    """For rows that have the columns `FROM_OUTCOME`. None has a proxy yet."""
-    query = rows.lazy().with_columns(
-        instrument=ALIVE, **{name: pl.lit(None, kind) for name, kind in PROXY_COLUMNS.items()}
-    )
-    return with_fate(query, pl.lit(True), pl.col("fate_y"), pl.col("reason_y")).collect()
-
-
 def with_panel_signs(
     rows: pl.DataFrame, origins: Sequence[Origin], panel: Panel, job: Job
 ) -> pl.DataFrame:
@@ -99,7 +187,8 @@ def with_panel_signs(
         f"{name}{end}" for name in ("effect_allele", "other_allele", "eaf") for end in ("", "_2")
     ]
     signs = harmonise(rows.select("source", *alleles), job.options.harmonise_action, ["source"])
-    warn_of_discordance(signs, origins, panel.name, job)
+    for source, finding in frequency_findings(signs, origins, Origin(panel.name, None, 0)).items():
+        job.report(source, finding)
     return rows.with_columns(panel_sign=signs["sign"])
 
 
@@ -127,21 +216,25 @@ def with_proxies(
 ) -> pl.DataFrame:
     """Give each instrument that the outcome lacks its effect at the best of the `proxies`."""
     if len(proxies):
-        proxies = proxies.filter(pl.col("instrument").is_in(rows.filter(_LACKING)["key"].implode()))
+        proxies = proxies.filter(
+            pl.col("instrument").is_in(rows.filter(_LACKING, "instrument")["key"].implode())
+        )
     if proxies.is_empty():
         return rows
     concerned = pl.col("analysis").is_in(proxies["analysis"].unique().implode())
     instruments = as_in_panel(rows.filter("instrument", concerned)).drop_nulls("place")
     both = [each.select(*IDENTITY, source="analysis") for each in (proxies, instruments)]
     wanted = pl.concat(both).with_row_index("key")
-    refusals: dict[int, str] = {}
+    refusals: dict[int, Finding] = {}
     origins = [Origin(panel.name, panel.build, size) for size in source_sizes(wanted, 0)]
     action = job.options.harmonise_action
     aligned = found.aligned(wanted, origins, action, replace(job, refusals=refusals))
     for source, refusal in refusals.items():
-        job.warn(source, f"No proxies were used. {refusal}")
-    best = best_proxies(proxies, aligned.head(len(proxies)), instruments["analysis", "place"])
-    best = best.rename({name: f"{name}_y" for name in ("beta", "se", "n")}).with_columns(
+        job.report(source, note("no-proxies", f"No proxies were used. {refusal.message}"))
+    refused = pl.when(pl.col("source").is_in(list(refusals))).then(pl.lit(fates.AMBIGUOUS))
+    aligned = aligned.head(len(proxies)).with_columns(fate=pl.coalesce("fate", refused))
+    best = best_proxies(proxies, aligned, instruments["analysis", "place"])
+    best = best.rename({name: f"{name}_y" for name in ("beta", "se", "n", "caveat")}).with_columns(
         fate=pl.lit(None, pl.String),
         reason=pl.lit(None, pl.String),
         how=pl.lit(f"not usable in {found.trait}; replaced by ") + pl.col("proxy"),
@@ -149,12 +242,83 @@ def with_proxies(
     return rows.update(best, on="key", include_nulls=True)
 
 
-def warn_of_frequency_gaps(rows: pl.DataFrame, outcome: str, job: Job) -> None:
-    far = rows.filter(ALIVE, (pl.col("eaf") - pl.col("eaf_y")).abs() > LARGE_FREQUENCY_GAP + 1e-9)
-    for analysis, variants in far.group_by("analysis").agg("variant").rows():
-        job.warn(
-            analysis,
-            f"The allele frequency in {outcome} differs from the exposure's by more than "
+def _report_outcome(rows: pl.DataFrame, found: Found, job: Job) -> None:
+    """Tell what is odd about the instruments' rows in the outcome, once they are settled."""
+    name, instruments = found.origin.name, rows.filter("instrument")
+    if instruments["caveat_y"].count():
+        used = instruments.filter(ALIVE | (pl.col("fate") == fates.UNUSABLE))
+        used = used.select("variant", source="analysis", caveat="caveat_y")
+        job.report_caveats(used, [found.origin] * len(source_sizes(used, 0)), "outcome")
+    far = ALIVE & ((pl.col("eaf") - pl.col("eaf_y")).abs() > LARGE_FREQUENCY_GAP + 1e-9)
+    for analysis, variants in instruments.filter(far).group_by("analysis").agg("variant").rows():
+        message = (
+            f"The allele frequency in {name} differs from the exposure's by more than "
             f"{LARGE_FREQUENCY_GAP} for {len(variants):,} instruments: {listed(variants, 5)}. "
-            "Check their alleles and the studies' ancestry.",
+            "Check their alleles and the studies' ancestry."
         )
+        job.report(analysis, note("frequency-gap", message, name))
+
+
+def ambiguity_note(rows: pl.DataFrame, options: GwasOptions) -> Finding | None:
+    """Names the variants that only `--harmonise-action 1` would keep."""
+    dropped = rows.filter(fate=fates.AMBIGUOUS)
+    if dropped.is_empty() or options.harmonise_action != INFER_STRAND:
+        return None
+    return note(
+        "strand-ambiguous",
+        f"Dropped {len(dropped):,} variants whose alleles could be aligned either way: "
+        f"{listed(dropped['variant'].to_list(), 5)} ({dropped['reason'][0]}). If all studies are "
+        "on the same strand, --harmonise-action 1 keeps them.",
+    )
+
+
+def may_be_correlated(options: GwasOptions) -> bool:
+    return bool(options.correlated) or not options.clump or options.clump_r2 > _USUAL_CLUMP_R2
+
+
+def with_ld(rows: pl.DataFrame, thinning: str, job: Job) -> tuple[pl.DataFrame, np.ndarray | None]:
+    """The signed LD of the rows left alive, in their order, if the methods should be given it."""
+    options, panel = job.options, job.panel
+    if panel is None:
+        if thinning == "none":
+            job.findings.add(neighbours_note(rows.filter(ALIVE)))
+        return rows, None
+    if not may_be_correlated(options):
+        return rows, None
+    known = as_in_panel(rows.filter(ALIVE)).drop_nulls("place")
+    if options.correlated is False:
+        said = "The instruments were treated as independent. If they are not, errors are too small."
+        job.findings.add(note("treated-as-independent", said))
+        return rows, None
+    ld = signed_ld(
+        panel, known.with_columns(pl.col("sign").fill_null(1.0)), 1000 * options.clump_kb
+    )
+    # The largest of many chance correlations in a small panel is about this large.
+    noise = 2 * np.log(1 + np.count_nonzero(ld) * 10) / panel.people
+    largest = np.max(np.triu(ld, 1) ** 2, initial=0)
+    if not options.correlated and largest <= max(CORRELATED_R2, noise):
+        return rows, None
+    unsigned = "its LD cannot be signed: it is not in the panel, or its strand there is unclear"
+    rows = with_fate(rows, pl.col("panel_sign").is_null(), fates.NOT_IN_PANEL, unsigned)
+    signed = known["sign"].is_not_null().to_numpy()
+    ld = ld[np.ix_(signed, signed)]
+    check_invertible(ld, panel.name)
+    said = (
+        f"The instruments are correlated (r² up to {largest:.2g}), so the methods were given their "
+        f"LD matrix from {panel.name}."
+    )
+    job.findings.add(routine("correlated-instruments", said))
+    return rows, ld
+
+
+def neighbours_note(instruments: pl.DataFrame) -> Finding | None:
+    """For instruments that were not thinned, and whose LD is unknown."""
+    ordered = instruments.drop_nulls(["chromosome", "position"]).sort("position")
+    close = len(ordered.filter(pl.col("position").diff().over("chromosome") < _NEARBY_BASES))
+    if not close:
+        return None
+    return note(
+        "unclumped-neighbours",
+        f"{close:,} instruments lie within 1 Mb of another and were not clumped. If they are "
+        "correlated, the standard errors are too small; give --ld-panel to allow for that.",
+    )

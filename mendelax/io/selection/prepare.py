@@ -1,6 +1,5 @@
 """From GWAS files to harmonised instruments, with an account of every candidate."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,14 +10,15 @@ import polars as pl
 from scipy.linalg import block_diag
 
 from mendelax.errors import InputError
-from mendelax.findings import Findings
+from mendelax.findings import Finding, Findings, note, routine
 from mendelax.genetics.formats import Format
 from mendelax.genetics.instruments import Pairs
 from mendelax.io import fates
 from mendelax.io.fates import ALIVE
+from mendelax.io.gwas.checks import BINARY
 from mendelax.io.gwas.options import GwasOptions
 from mendelax.io.gwas.scans import Region
-from mendelax.io.gwas.study import BINARY, Study
+from mendelax.io.gwas.study import Study
 from mendelax.io.instruments import read_pairs
 from mendelax.io.panel import open_panel
 from mendelax.io.selection.account import (
@@ -26,12 +26,11 @@ from mendelax.io.selection.account import (
     commonest_fates,
     flow,
     methods,
-    pruning_warning,
+    pruning_note,
     variants_table,
 )
 from mendelax.io.selection.candidates import INSTRUMENT_ORDER, select
-from mendelax.io.selection.correlation import with_ld
-from mendelax.io.selection.outcome import with_outcome
+from mendelax.io.selection.outcome import ambiguity_note, with_ld, with_outcome
 from mendelax.io.selection.studies import Job, check_filters, open_studies, parse_region
 from mendelax.io.tables import listed
 from mendelax.runtime.tabular import tsv_files
@@ -81,6 +80,7 @@ class Prepared:
         readings: The exposures and, last, the outcome.
         flows: For each pair, the number of variants at each step.
         methods: Sentences on selection and harmonisation, for a paper.
+        findings: What was noticed on the way.
     """
 
     pairs: Pairs
@@ -89,8 +89,7 @@ class Prepared:
     readings: tuple[FileReading, ...]
     flows: tuple[tuple[Step, ...], ...]
     methods: tuple[str, ...]
-    notes: tuple[str, ...]
-    warnings: tuple[str, ...]
+    findings: tuple[Finding, ...]
     panel_files: tuple[Path, ...]
 
     def side_tables(self) -> dict[str, str]:
@@ -110,7 +109,7 @@ def prepare(
     outcome: Any,
     options: GwasOptions,
     formats: Mapping[str, Format],
-    notes: Findings | None = None,
+    findings: Findings | None = None,
     backgrounds: dict[str, pl.DataFrame] | None = None,
 ) -> Prepared:
     """Select, clump and harmonise instruments.
@@ -120,7 +119,7 @@ def prepare(
         outcome: The same for the outcome.
         options: See `GwasOptions`.
         formats: The formats to recognise, by name.
-        notes: Where to log messages as they come.
+        findings: Where to add what is noticed, as it comes.
         backgrounds: If given, it gains a sample of each study's variants, by trait.
 
     Raises:
@@ -131,17 +130,18 @@ def prepare(
     region = parse_region(options.region) if options.region else None
     studies = open_studies(exposures, outcome, options, formats)
     panel = None if options.ld_panel is None else open_panel(options.ld_panel)
-    job = Job(options, panel, notes or Findings(), backgrounds=backgrounds)
+    job = Job(options, panel, findings or Findings(), backgrounds=backgrounds)
     for study in studies:
-        job.notes.remark(study.describe(), *study.notes)
-        job.notes.warn(*study.warnings)
+        job.findings.add(*study.findings)
     check_filters(studies, job)
     directions = [_direction(studies[:-1], studies[-1], job, region, forward=True)]
     if options.both_directions:
         try:
             directions.append(_direction(studies[1:], studies[0], job, None, forward=False))
         except InputError as error:
-            job.notes.warn(f"The reverse analysis could not be run. {error}")
+            job.findings.add(
+                note("no-reverse-analysis", f"The reverse analysis could not be run. {error}")
+            )
     variants, ld = _joined(directions)
     return Prepared(
         pairs=read_pairs(variants, ld)[0],
@@ -150,8 +150,7 @@ def prepare(
         readings=tuple(map(_file_reading, studies)),
         flows=tuple(direction.flow for direction in directions),
         methods=tuple(sentence for direction in directions for sentence in direction.methods),
-        notes=tuple(job.notes.remarks),
-        warnings=tuple(job.notes.warnings),
+        findings=tuple(job.findings),
         panel_files=panel.files if panel else (),
     )
 
@@ -180,23 +179,23 @@ def _direction(
 def _tell(variants: pl.DataFrame, steps: Sequence[Step], thinning: str, job: Job) -> None:
     pair = " and ".join(variants.select(pl.col(r"^exposure\d*$")).row(0))
     counts = "; ".join(f"{step.count:,} {step.label}" for step in steps)
-    job.notes.remark(f"{pair} on {variants['outcome'][0]}: {counts}.")
+    both = f"{pair} on {variants['outcome'][0]}"
+    job.findings.add(routine("variant-flow", f"{both}: {counts}.", both))
     if thinning == "distance":
-        job.notes.warn(pruning_warning(job.options))
-    count = Counter(variants["fate"])
-    if (
-        conflicts := variants.filter(fate=fates.DUPLICATE)["variant"]
-        .unique(maintain_order=True)
-        .to_list()
-    ):
-        job.notes.warn(
+        job.findings.add(pruning_note(job.options))
+    job.findings.add(ambiguity_note(variants, job.options))
+    conflicts = variants.filter(fate=fates.DUPLICATE)["variant"].unique(maintain_order=True)
+    if len(conflicts):
+        message = (
             f"{len(conflicts):,} variants were dropped as conflicting duplicates: a file lists "
-            f"them more than once with different statistics ({listed(conflicts, 5)})."
+            f"them more than once with different statistics ({listed(conflicts.to_list(), 5)})."
         )
-    if 2 * count[fates.NOT_IN_PANEL] > len(variants):
-        job.notes.warn(
+        job.findings.add(note("conflicting-duplicates", message))
+    if 2 * (variants["fate"] == fates.NOT_IN_PANEL).sum() > len(variants):
+        message = (
             f"Most candidates for {pair} are not in the LD panel. A denser one would keep more."
         )
+        job.findings.add(note("sparse-panel", message))
 
 
 def _none_left(rows: pl.DataFrame, exposures: Sequence[Study], outcome: Study) -> InputError:
@@ -205,7 +204,8 @@ def _none_left(rows: pl.DataFrame, exposures: Sequence[Study], outcome: Study) -
         remedy = "If both studies are on the same strand, give --harmonise-action 1."
     return InputError(
         f"No instrument is left for {' and '.join(study.name for study in exposures)} with "
-        f"{outcome.name}: {commonest_fates(rows, 'analysis')[0]}. {remedy}"
+        f"{outcome.name}: {commonest_fates(rows, 'analysis')[0]}. {remedy}",
+        "no-instruments",
     )
 
 

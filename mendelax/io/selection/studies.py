@@ -8,20 +8,20 @@ from typing import Any, cast
 import polars as pl
 
 from mendelax.errors import InputError
-from mendelax.findings import Findings
+from mendelax.findings import Finding, Findings, note
 from mendelax.genetics.formats import Format
 from mendelax.io import identity
 from mendelax.io.cells import folded
-from mendelax.io.fates import ALIVE, FILTERED, undecided, with_fate
+from mendelax.io.fates import ALIVE, AMBIGUOUS, FILTERED, undecided, with_fate
+from mendelax.io.gwas.checks import TraitInfo, caveat_findings
 from mendelax.io.gwas.options import GwasOptions, TraitFileOptions, flag
 from mendelax.io.gwas.reading import Hints
 from mendelax.io.gwas.scans import Region, Scan, rows_like
 from mendelax.io.gwas.study import Study, check_usable_for_mr, open_study
-from mendelax.io.harmonise import MOST_DISCORDANT
-from mendelax.io.matching import Judge, Origin, align, compare_builds
+from mendelax.io.harmonise import INFER_STRAND
+from mendelax.io.matching import Judge, Origin, align, compare_builds, frequency_findings
 from mendelax.io.panel import Panel
 
-CHECK_ALLELES = "CHECK THE EFFECT ALLELES."
 _FILTERS = {
     "min_maf": ("maf", "minor-allele frequency"),
     "min_info": ("info", "imputation quality"),
@@ -34,16 +34,16 @@ class Job:
     """What every step of one run shares, and what they have to tell the user.
 
     Attributes:
-        remarks, refusals: Where each exposure is an analysis of its own, its warnings and why it
-            stopped are kept here, by `source`. Otherwise they are logged, and raised.
+        by_source, refusals: Where each exposure is an analysis of its own, its findings and why it
+            stopped are kept here, by `source`. Otherwise they go to `findings`, and are raised.
         backgrounds: If given, it gains a sample of each study that is read through, by trait.
     """
 
     options: GwasOptions
     panel: Panel | None
-    notes: Findings
-    remarks: dict[int, list[str]] | None = None
-    refusals: dict[int, str] | None = None
+    findings: Findings
+    by_source: dict[int, list[Finding]] | None = None
+    refusals: dict[int, Finding] | None = None
     backgrounds: dict[str, pl.DataFrame] | None = None
 
     def needs_background(self, study: Study) -> bool:
@@ -57,18 +57,31 @@ class Job:
     def needs_sizes(self) -> bool:
         return bool(self.options.min_n_fraction)
 
-    def warn(self, source: int, message: str | None) -> None:
-        """A doubt about one exposure's variants."""
-        if self.remarks is None:
-            self.notes.warn(message)
-        elif message and message not in self.remarks.setdefault(source, []):
-            self.remarks[source].append(message)
+    def report(self, source: int, finding: Finding | None) -> None:
+        """Tell what was noticed about one exposure's variants. A stop ends its analysis."""
+        if finding is None:
+            return
+        if finding.severity == "stop":
+            if self.refusals is None:
+                raise InputError(finding.message, finding.code)
+            self.refusals.setdefault(source, finding)
+        elif self.by_source is None:
+            self.findings.add(finding)
+        elif finding not in self.by_source.setdefault(source, []):
+            self.by_source[source].append(finding)
 
-    def refuse(self, source: int, message: str) -> None:
+    def refuse(self, source: int, message: str, code: str = "no-instruments") -> None:
         """One exposure's analysis cannot go on."""
-        if self.refusals is None:
-            raise InputError(message)
-        self.refusals.setdefault(source, message)
+        self.report(source, Finding(code, "stop", message))
+
+    def report_caveats(self, used: pl.DataFrame, origins: Sequence[Origin], side: str) -> None:
+        """Tell of the `caveat` of each `variant` used, whose `source` indexes `origins`."""
+        if not used["caveat"].count():
+            return
+        traits = [one.trait or TraitInfo(one.name, one.name, Hints(side)) for one in origins]
+        for source, findings in caveat_findings(used, traits).items():
+            for finding in findings:
+                self.report(source, finding)
 
     def judge(
         self, wanted: pl.DataFrame, ours: Sequence[Origin], theirs: Sequence[Origin]
@@ -78,10 +91,7 @@ class Job:
         def comparable(linked: pl.DataFrame) -> list[bool]:
             each = compare_builds(linked, wanted, ours, theirs)
             for source, builds in enumerate(each):
-                if builds.warning:
-                    self.warn(source, builds.warning)
-                if builds.refusal:
-                    self.refuse(source, builds.refusal)
+                self.report(source, builds.finding)
             return [builds.comparable for builds in each]
 
         return comparable
@@ -172,12 +182,16 @@ def check_filters(studies: Sequence[Study], job: Job) -> None:
                 "leave the filter out."
             )
     for study in studies:
-        job.notes.warn(*unusable_filters(study, job.options))
+        job.findings.add(*unusable_filters(study, job.options))
 
 
-def unusable_filters(study: Study, options: GwasOptions) -> list[str]:
+def unusable_filters(study: Study, options: GwasOptions) -> list[Finding]:
     return [
-        f"{study.name} has no {words}, so {flag(option)} skipped it."
+        note(
+            "filter-skipped",
+            f"{study.name} has no {words}, so {flag(option)} skipped it.",
+            study.name,
+        )
         for option, (column, words) in _FILTERS.items()
         if getattr(options, option) and not study.has(column)
     ]
@@ -212,7 +226,7 @@ class Found:
     def of(cls, study: Study, wanted: pl.DataFrame, job: Job) -> "Found":
         scan = rows_like(study, wanted, job.needs_sizes, job.needs_background(study))
         job.keep_background(study, scan)
-        origin = Origin(study.name, study.build, scan.seen)
+        origin = study.origin(scan.seen)
         return cls(with_quality_fates(scan, job.options), origin, study.trait)
 
     @property
@@ -222,33 +236,40 @@ class Found:
     def aligned(
         self, wanted: pl.DataFrame, origins: Sequence[Origin], action: int, job: Job
     ) -> pl.DataFrame:
-        """As `matching.align`, with reasons that name the trait. `origins` has one per source."""
+        """As `matching.align`, with each row's `caveat`, and reasons that name the trait.
+
+        Args:
+            wanted: As for `align`.
+            origins: One for each `source` in it.
+            action: As for `harmonise`.
+            job: Is told about builds and frequencies that differ.
+        """
         judge = job.judge(wanted, origins, [self.origin] * len(origins))
         aligned = align(wanted, self.rows, action, judge)
-        warn_of_discordance(aligned, origins, self.origin.name, job)
-        return aligned.with_columns(reason=pl.lit(f"in {self.trait}: ") + pl.col("reason"))
+        for source, finding in frequency_findings(aligned, origins, self.origin).items():
+            job.report(source, finding)
+        if action == INFER_STRAND:
+            aligned = self._without_unfounded_flips(aligned, origins)
+        return aligned.with_columns(
+            reason=pl.lit(f"in {self.trait}: ") + pl.col("reason"),
+            caveat=self.rows["caveat"].gather(aligned["row"]),
+        )
 
+    def _without_unfounded_flips(
+        self, aligned: pl.DataFrame, origins: Sequence[Origin]
+    ) -> pl.DataFrame:
+        """A column of minor-allele frequencies makes half the palindromes look like strand flips.
 
-def warn_of_discordance(
-    aligned: pl.DataFrame, origins: Sequence[Origin], other: str, job: Job
-) -> None:
-    discordant = aligned.filter(pl.col("discordance") > MOST_DISCORDANT)
-    for source, share in (
-        discordant.select("source", "discordance").unique(maintain_order=True).rows()
-    ):
-        job.warn(source, discordance_warning(share, origins[source].name, other, job))
-
-
-def discordance_warning(share: float, first: str, second: str, job: Job) -> str | None:
-    if share <= MOST_DISCORDANT:
-        return None
-    if share > 0.5:
-        finding = "are negatively correlated: a frequency or allele column is mislabelled"
-    else:
-        finding = "often disagree: a column may hold minor-allele frequencies, or ancestries differ"
-    dropped = job.options.harmonise_action != 1
-    return (
-        f"{CHECK_ALLELES} Once aligned, the allele frequencies of {first} and {second} "
-        f"{finding}. If an effect allele is wrong, the estimate has the wrong sign."
-        + (" Palindromic variants were not aligned by these frequencies." if dropped else "")
-    )
+        So where a study's could be such, a flip needs a plain variant on the other strand too.
+        """
+        suspects = [k for k, one in enumerate(origins) if one.only_minor or self.origin.only_minor]
+        if not suspects:
+            return aligned
+        palindromic, flipped = pl.col("palindromic"), pl.col("other_strand")
+        shown = (flipped & ~palindromic).any().over("source")
+        unfounded = (palindromic & flipped & ~shown & pl.col("source").is_in(suspects)).fill_null(
+            False
+        )
+        reason = "palindromic, and the frequencies may be those of the minor allele"
+        aligned = with_fate(aligned, unfounded, AMBIGUOUS, reason)
+        return aligned.with_columns(pl.when(ALIVE).then(pl.col("beta", "se", "n", "eaf")))

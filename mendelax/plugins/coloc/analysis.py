@@ -73,8 +73,7 @@ def colocalise(regions: Regions, method: Coloc, engine: Engine, findings: Findin
 def _from_files(options: ColocOptions, job: Job, run: Run) -> Regions:
     studies = open_studies([options.exposure], options.outcome, job.options, run.formats)
     for study in studies:
-        job.notes.remark(study.describe(), *study.notes)
-        job.notes.warn(*study.warnings)
+        job.findings.add(*study.findings)
     check_filters(studies, job)
     region = parse_region(options.region) if options.region else None
     return from_studies(studies[0], studies[1], region, job)

@@ -7,8 +7,9 @@ import polars as pl
 
 from mendelax.errors import InputError
 from mendelax.io.fates import ALIVE
+from mendelax.io.gwas.checks import BINARY, HAZARD
 from mendelax.io.gwas.scans import Region, short_list, strong_rows
-from mendelax.io.gwas.study import BINARY, HAZARD, Study
+from mendelax.io.gwas.study import Study
 from mendelax.io.harmonise import TRUST_LETTERS
 from mendelax.io.matching import Origin, align, positions_comparable, without_duplicates
 from mendelax.io.selection.candidates import check_region
@@ -58,7 +59,7 @@ def from_studies(exposure: Study, outcome: Study, region: Region | None, job: Jo
         Origin(outcome.name, outcome.build, found.seen),
     )
     same_build, messages = positions_comparable(x, found.rows, *origins)
-    job.notes.warn(*messages)
+    job.findings.add(*messages)
     # Only the sizes of effects count, so no variant is lost to doubt about its strand.
     aligned = align(x, found.rows, TRUST_LETTERS, same_build)
     rows = x.select("variant", "position", bx="beta", sx="se")
@@ -109,7 +110,7 @@ def _warn_if_lead_is_lost(study: Study, own: pl.DataFrame, shared_z: pl.Series, 
     z = np.abs(own["z"].to_numpy())
     # A gap of six in z² is a Bayes factor of twenty.
     if len(z) and z.max() ** 2 > max(shared**2 + 6, 16):
-        job.notes.warn(
+        job.findings.warn(
             f"The strongest variant of {study.trait}, {own['variant'][int(z.argmax())]}, is not "
             "among the shared ones. Colocalisation assumes that the causal variants are."
         )

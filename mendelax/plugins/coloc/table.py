@@ -39,7 +39,7 @@ def from_table(source: Any, job: Job) -> Regions:
     if kept.is_empty():
         raise InputError(f"{name} has no shared variants: no row has results for both traits.")
     if lost := len(rows) - len(kept):
-        job.notes.warn(
+        job.findings.warn(
             f"{name}: {lost:,} variants lack usable results for a trait, and were left out."
         )
     order = pl.col("region").replace_strict(regions["region"], regions["first"])

@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from mendelax.genetics.formats import Format
-from mendelax.plugins.formats.common import EFFECTS, GENERIC, UNSIGNED
+from mendelax.genetics.formats import Format, Part
+from mendelax.plugins.formats.common import EFFECTS, GENERIC, OTHER_MODELS, UNSIGNED
 
 _A1_A2 = {**UNSIGNED, **EFFECTS, "effect_allele": "A1", "other_allele": "A2"}
 _ALLELE1_ALLELE0 = {
@@ -13,6 +13,7 @@ _ALLELE1_ALLELE0 = {
     "beta": "BETA",
     "eaf": "A1FREQ",
 }
+_ALT_REF = {**UNSIGNED, "effect_allele": "ALT", "other_allele": "REF"}
 _ADDITIVE = {"TEST": ("ADD", "ADD-CONDTL")}
 
 _FASTGWA = Format(
@@ -63,6 +64,9 @@ PROGRAMS = {
         ("CHR", "SNP", "BP", "A1", "TEST", "NMISS"),
         {**_A1_A2, "z": "STAT", "n": "NMISS", "eaf": "FRQ|A1_FREQ|EAF"},
         keep=_ADDITIVE,
+        refused=OTHER_MODELS,
+        # With `--logistic beta`, the header is that of `--linear`.
+        binary_file=r"\.logistic",
     ),
     "plink2": Format(
         "PLINK 2 --glm",
@@ -75,9 +79,11 @@ PROGRAMS = {
             "info": "MACH_R2",
         },
         keep=_ADDITIVE,
+        refused=OTHER_MODELS,
         flagged={"ERRCODE": ("UNFINISHED", "FIRTH_CONVERGE_FAIL", "INVALID_RESULT")},
         binary_if="FIRTH?|Z_STAT",
         linear_if="T_STAT",
+        binary_file=r"\.glm\.(logistic|firth)",
     ),
     "regenie": Format(
         "REGENIE",
@@ -86,6 +92,8 @@ PROGRAMS = {
         keep=_ADDITIVE,
         flagged={"EXTRA": ("TEST_FAIL",)},
         binary_if="A1FREQ_CASES",
+        # The UK Biobank Pharma Proteomics Project: its ids are on GRCh37, but not its positions.
+        build_of_ids={r":imp:v1$": "GRCh38"},
     ),
     "bolt-lmm": Format(
         "BOLT-LMM",
@@ -102,8 +110,38 @@ PROGRAMS = {
             "other_allele": "Allele1",
             "beta": "BETA",
             "eaf": "AF_Allele2",
+            "cases": f"{UNSIGNED['cases']}|N_event|N.Events",
+            "controls": f"{UNSIGNED['controls']}|N_censor|N.Censored",
         },
         binary_if="p.value.NA|AF_case|AF.Cases",
+        hazard_if="AF_event|N_event|AF.Events|N.Events",
+    ),
+    "epacts": Format(
+        "EPACTS",
+        ("CHROM", "BEG|BEGIN", "END", "MARKER_ID", "NS", "BETA"),
+        {
+            **UNSIGNED,
+            "id": (Part("MARKER_ID", r"_(rs\d+)"), Part("MARKER_ID", "^([^_]+_[^_]+)")),
+            "position": "BEG|BEGIN",
+            "effect_allele": Part("MARKER_ID", "^[^_]+_[^/]+/([^_]+)"),
+            "other_allele": Part("MARKER_ID", "^[^_]+_([^/]+)/"),
+            "beta": "BETA",
+            "allele_count": "AC",
+            "n": "NS",
+            "cases": "NS.CASE",
+            "controls": "NS.CTRL",
+        },
+    ),
+    "raremetal": Format(
+        "RAREMETAL",
+        ("CHROM", "REF", "ALT", "POOLED_ALT_AF", "EFFECT_SIZE"),
+        {**_ALT_REF, "beta": "EFFECT_SIZE", "se": "EFFECT_SIZE_SD|SE", "eaf": "POOLED_ALT_AF"},
+    ),
+    "rvtests": Format(
+        "RVTESTS or RAREMETALWORKER",
+        ("CHROM", "POS", "REF", "ALT", "N_INFORMATIVE", "ALT_EFFSIZE"),
+        # For a binary trait, the frequencies of everyone, cases and controls share one cell.
+        {**_ALT_REF, "beta": "ALT_EFFSIZE", "eaf": ("ALL_AF", Part("AF", "^([^:]+)"))},
     ),
     "metal": Format(
         "METAL",

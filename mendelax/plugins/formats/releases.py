@@ -1,7 +1,7 @@
 """What catalogues, biobanks and consortia release."""
 
 from mendelax.genetics.formats import Format, Part
-from mendelax.plugins.formats.common import EFFECTS, GENERIC, UNSIGNED
+from mendelax.plugins.formats.common import EFFECTS, EXCHANGED, GENERIC, UNSIGNED
 
 _ALT_REF = {**UNSIGNED, "effect_allele": "alt", "other_allele": "ref", "beta": "beta"}
 _UNHARMONISED = {"hm_code": ("9", "14", "15", "16", "17", "18")}
@@ -23,12 +23,20 @@ def _vcf(*fields: str) -> tuple[Part, ...]:
 
 
 RELEASES = {
-    "gwas-ssf": Format("GWAS-SSF", _SSF, _SSF_COLUMNS, flagged=_UNHARMONISED, chromosome_25="MT"),
+    "gwas-ssf": Format(
+        "GWAS-SSF",
+        _SSF,
+        _SSF_COLUMNS,
+        flagged=_UNHARMONISED,
+        unsigned_hazards=EXCHANGED,
+        chromosome_25="MT",
+    ),
     "catalog-harmonised": Format(
         "GWAS Catalog, harmonised",
         (*_SSF, "hm_code", "hm_coordinate_conversion"),
         _SSF_COLUMNS,
         flagged=_UNHARMONISED,
+        unsigned_hazards=EXCHANGED,
         build="GRCh38",
         chromosome_25="MT",
     ),
@@ -144,6 +152,36 @@ RELEASES = {
             "eaf": "FRQ_U_{controls}",
         },
     ),
+    "pgc-vcf": Format(
+        "PGC, VCF-like",
+        ("CHROM", "POS", "ID", "A1|EA", "A2|NEA", "FCAS", "FCON", "BETA"),
+        {
+            **UNSIGNED,
+            "effect_allele": "A1|EA",
+            "other_allele": "A2|NEA",
+            "beta": "BETA",
+            "eaf": "FCON",
+        },
+        binary_if="FCAS",
+    ),
+    "ckdgen": Format(
+        "CKDGen",
+        ("Chr", "Pos_b37", "RSID", "Allele1", "Allele2", "Freq1", "Effect", "StdErr"),
+        {
+            **UNSIGNED,
+            "effect_allele": "Allele1",
+            "other_allele": "Allele2",
+            "beta": "Effect",
+            "eaf": "Freq1",
+        },
+    ),
+    # ImpMAF is the rarer allele's frequency, which need not be the effect allele's.
+    "decode": Format(
+        "deCODE",
+        ("Chrom", "Pos", "Name", "rsids", "effectAllele", "otherAllele", "Beta", "Pval"),
+        {**GENERIC.columns, "id": "rsids|Name"},
+        build="GRCh38",
+    ),
     "eqtlgen": Format(
         "eQTLGen",
         ("SNP", "AssessedAllele", "OtherAllele", "Zscore", "NrSamples"),
@@ -174,7 +212,13 @@ RELEASES = {
     "eqtl-catalogue": Format(
         "eQTL Catalogue",
         ("molecular_trait_id", "variant", "ref", "alt", "beta", "pvalue"),
-        {**_ALT_REF, "allele_count": "ac", "allele_number": "an", "trait_id": "molecular_trait_id"},
+        {
+            **_ALT_REF,
+            "allele_count": "ac",
+            "allele_number": "an",
+            "info": "r2",
+            "trait_id": "molecular_trait_id",
+        },
         build="GRCh38",
     ),
 }

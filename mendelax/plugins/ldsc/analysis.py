@@ -10,8 +10,9 @@ from scipy.special import ndtr, ndtri
 
 from mendelax.errors import InputError
 from mendelax.findings import OK, Finding, Findings, doubt, note, routine, with_doubt
+from mendelax.io.gwas.checks import CONTINUOUS
 from mendelax.io.gwas.options import GwasOptions
-from mendelax.io.gwas.study import CONTINUOUS, Study
+from mendelax.io.gwas.study import Study
 from mendelax.io.selection.studies import Job, check_filters, open_trait_files
 from mendelax.kernel.data import DataSets
 from mendelax.kernel.engine import Engine
@@ -64,8 +65,7 @@ def analyse(options: LdscOptions, run: Run) -> LdscResult:
     job = Job(options.part(GwasOptions), None, run.findings)
     studies = open_trait_files(options.sources, options, run.formats)
     for study in studies:
-        run.findings.remark(study.describe())
-        run.findings.warn(*(each for each in study.warnings if "log odds" not in each))
+        run.findings.add(*(each for each in study.findings if each.code != "linear-scale"))
     check_filters(studies, job)
     said = zip(options.per_file("prevalence"), options.per_file("case_fraction"), strict=True)
     liabilities = [

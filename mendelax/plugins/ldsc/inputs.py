@@ -15,7 +15,8 @@ from mendelax.io import identity
 from mendelax.io.gwas.study import Study
 from mendelax.io.gwas.whole import once_each, shared, sound_rows
 from mendelax.io.harmonise import DROP_PALINDROMES
-from mendelax.io.selection.studies import Job, discordance_warning, passing_filters
+from mendelax.io.matching import frequency_findings
+from mendelax.io.selection.studies import Job, passing_filters
 from mendelax.io.sources import open_table
 from mendelax.io.tables import all_rows, numbers
 from mendelax.io.text import whole_text
@@ -163,7 +164,7 @@ def scored_rows(study: Study, scores: LdScores, job: Job) -> pl.DataFrame:
         f"{study.name}: {matched:,} variants have an LD score, and {len(rows):,} of them are "
         "distinct and pass the filters on frequency, imputation quality and sample size."
     )
-    job.notes.add(routine("variants-scored", message, study.name))
+    job.findings.add(routine("variants-scored", message, study.name))
     return rows
 
 
@@ -184,15 +185,15 @@ def scored_pair(rows: Sequence[pl.DataFrame], studies: Sequence[Study], job: Job
             "alleles, too few. Give genome-wide results with both alleles.",
             "too-few-variants",
         )
-    share = both.select(pl.col("discordance").max()).item() or 0
-    job.notes.warn(discordance_warning(share, *names, job))
+    first, second = (study.origin(len(both)) for study in studies)
+    job.report(0, frequency_findings(both, [first], second).get(0))
     return both
 
 
 def scarcity(count: int, scores: LdScores, job: Job) -> str | None:
     """A status, if the scores seem not to be meant for these data."""
     if count < ADVISED_VARIANTS:
-        job.notes.warn(
+        job.findings.warn(
             f"LD score regression has only {count:,} variants. With fewer than "
             f"{ADVISED_VARIANTS:,} it is imprecise and may be biased."
         )

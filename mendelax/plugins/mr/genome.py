@@ -12,8 +12,9 @@ from mendelax.errors import InputError
 from mendelax.findings import Finding, doubt, note, routine
 from mendelax.genetics.instruments import Instruments, Pairs
 from mendelax.io.gwas.background import estimate_overlaps
+from mendelax.io.gwas.checks import BINARY
 from mendelax.io.gwas.options import GwasOptions
-from mendelax.io.gwas.study import BINARY, Study
+from mendelax.io.gwas.study import Study
 from mendelax.io.panel import open_panel
 from mendelax.io.selection.prepare import Prepared, prepare
 from mendelax.io.selection.studies import Job, open_studies, parse_region
@@ -55,8 +56,7 @@ class Genome:
         files = self.options.exposures, self.options.outcome
         studies = open_studies(*files, self.job.options, self.run.formats, False)
         for study in studies:
-            self.run.findings.remark(study.describe())
-            self.run.findings.warn(*study.warnings)
+            self.run.findings.add(*study.findings)
         return studies
 
     def prepared(

@@ -36,8 +36,7 @@ def from_studies(studies: Sequence[Study], action: int, findings: Findings) -> S
     """
     _check_usable(studies)
     for study in studies:
-        findings.remark(study.describe())
-        findings.warn(*study.warnings)
+        findings.add(*study.findings)
     frames = _Join(studies, action, findings).frames()
     return ScanInput("The GWAS files", [study.trait for study in studies], frames)
 

@@ -17,17 +17,15 @@ from mendelax.io.gwas.scans import EVERY, Lookup, Pass, Region
 from mendelax.io.gwas.study import Study
 from mendelax.io.matching import IDENTITY, without_duplicates
 from mendelax.io.selection import candidates as selection
-from mendelax.io.selection.account import commonest_fates, pruning_warning
+from mendelax.io.selection.account import commonest_fates, pruning_note
 from mendelax.io.selection.candidates import CANDIDATE, Rule
-from mendelax.io.selection.correlation import neighbours_warning
-from mendelax.io.selection.outcome import proxies_for, to_look_up, with_panel_signs
+from mendelax.io.selection.outcome import neighbours_note, proxies_for, to_look_up, with_panel_signs
 from mendelax.io.selection.studies import Job, parse_region
 from mendelax.plugins.screen.sources import Source
 from mendelax.plugins.screen.traits import (
     TO_JUDGE,
     Reader,
     Trait,
-    coded,
     missing_traits,
     rescaled,
     trait_table,
@@ -36,7 +34,21 @@ from mendelax.runtime.store import Tables
 
 _TRAITS_AT_ONCE = 128
 _ROWS_AT_ONCE = 500_000
-_KEPT = ("source", "key", *IDENTITY, "beta_0", "se_0", "n_0", "log_p", "fate", "reason")
+_KEPT = (
+    "source",
+    "key",
+    *IDENTITY,
+    "beta_0",
+    "se_0",
+    "n_0",
+    "log_p",
+    "caveat",
+    "fate",
+    "reason",
+    "lead",
+    "rank",
+    "reserve",
+)
 _OF_THE_PANEL = (*(f"{name}_2" for name in (*IDENTITY, "place")), "panel_sign")
 
 
@@ -180,7 +192,7 @@ class _Batch:
 
     def replace_from(self, first: int, trait: Trait) -> None:
         """Drop a file's traits, which begin at `first`, for the record of its failure."""
-        for said in (self.job.remarks or {}, self.job.refusals or {}):
+        for said in (self.job.by_source or {}, self.job.refusals or {}):
             for source in range(first, len(self.traits)):
                 said.pop(source, None)
         self.traits[first:] = [trait]
@@ -191,14 +203,16 @@ class _Batch:
     def tables(self) -> Tables:
         for rule in list(self.waiting):
             self._select(rule)
-        remarks, refusals = self.job.remarks or {}, self.job.refusals or {}
+        remarks, refusals = self.job.by_source or {}, self.job.refusals or {}
         rows = pl.concat(self.rows) if self.rows else pl.DataFrame()
         able = set(rows["source"]) if self.rows else set()
-        traits = [
-            each.with_findings(coded(remarks.get(k, []))) for k, each in enumerate(self.traits)
-        ]
+        traits = [each.with_findings(remarks.get(k, [])) for k, each in enumerate(self.traits)]
         for k in (k for k, trait in enumerate(traits) if k not in able and not trait.fault):
-            stop = InputError(refusals[k], "no-instruments") if k in refusals else self.if_none[k]
+            stop = (
+                InputError(refusals[k].message, refusals[k].code)
+                if k in refusals
+                else self.if_none[k]
+            )
             traits[k] = traits[k].stopped("has no instruments", stop)
         proxies = pl.concat(self.proxies) if self.proxies else pl.DataFrame()
         return {"traits": trait_table(traits), "rows": rows, "proxies": proxies}
@@ -229,8 +243,8 @@ class _Batch:
         rows = rows.filter(has_some, ~pl.col("source").is_in(list(job.refusals or ())))
         if rule.thinning == "distance":
             for source in set(rows["source"]):
-                job.warn(source, pruning_warning(job.options))
+                job.report(source, pruning_note(job.options))
         elif rule.thinning == "none" and not job.panel and not rule.listed:
             for (source,), own in rows.filter(ALIVE).partition_by("source", as_dict=True).items():
-                job.warn(source, neighbours_warning(own))
+                job.report(source, neighbours_note(own))
         return rows

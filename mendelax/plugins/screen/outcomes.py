@@ -29,7 +29,7 @@ SPLIT_STAGE, PAIR_STAGE = "long-files", "pairs"
 AMPLE_CHUNKS = 16
 _PAIRS_PER_CHUNK = 1 << 14
 _MOST_PER_CHUNK = 16
-_NEEDED = (*IDENTITY, "beta", "se", "n", "fate", "reason")
+_NEEDED = (*IDENTITY, "beta", "se", "n", "caveat", "fate", "reason")
 
 
 class Outcome(NamedTuple):

@@ -14,18 +14,16 @@ import polars as pl
 from mendelax.errors import InputError, as_stop
 from mendelax.findings import Finding, Findings
 from mendelax.io.fates import ALIVE
+from mendelax.io.gwas.checks import BINARY
 from mendelax.io.gwas.scans import Lookup
-from mendelax.io.gwas.study import BINARY
 from mendelax.io.matching import Origin
 from mendelax.io.selection.account import TURN, commonest_fates, turned_effects
 from mendelax.io.selection.candidates import INSTRUMENT_ORDER
-from mendelax.io.selection.correlation import may_be_correlated, with_ld
 from mendelax.io.selection.outcome import (
-    FROM_OUTCOME,
+    aligned_instruments,
+    may_be_correlated,
     to_find,
-    warn_of_frequency_gaps,
-    with_outcome_fates,
-    with_proxies,
+    with_ld,
 )
 from mendelax.io.selection.studies import Found, Job
 from mendelax.plugins.screen.sources import distinct_names
@@ -33,7 +31,6 @@ from mendelax.plugins.screen.traits import (
     FINDING_COLUMNS,
     ColumnTypes,
     Trait,
-    coded,
     doubt_text,
     finding_row,
     note_text,
@@ -130,9 +127,15 @@ class Exposures:
         """
         own, findings = pl.DataFrame(schema=_PAIR_COLUMNS), dict[int, list[Finding]]()
         if rows is not None:
-            job = replace(job, remarks={}, refusals={})
+            job = replace(job, by_source={}, refusals={})
             try:
-                aligned = self._aligned(Found(rows, outcome.origin, outcome.name), job)
+                aligned = aligned_instruments(
+                    self.wanted,
+                    self.proxies,
+                    Found(rows, outcome.origin, outcome.name),
+                    self.origins,
+                    job,
+                )
                 own, findings = self._effects(aligned, job)
             except Exception as error:
                 stop = as_stop(error, f"Aligning {outcome.name}")
@@ -154,24 +157,14 @@ class Exposures:
             pl.DataFrame(listed, _PAIR_FINDINGS, orient="row"),
         )
 
-    def _aligned(self, found: Found, job: Job) -> pl.DataFrame:
-        aligned = found.aligned(self.wanted, self.origins, job.options.harmonise_action, job)
-        own = aligned.head(len(self.rows)).select(**FROM_OUTCOME, how=pl.lit(None, pl.String))
-        rows = with_outcome_fates(self.rows.hstack(own))
-        rows = with_proxies(rows, self.proxies, found, job.panel, job) if job.panel else rows
-        warn_of_frequency_gaps(rows, found.trait, job)
-        return rows
-
     def _effects(
         self, rows: pl.DataFrame, job: Job
     ) -> tuple[pl.DataFrame, dict[int, list[Finding]]]:
         """The pairs of the exposures that have instruments, and the findings of each."""
-        assert job.remarks is not None and job.refusals is not None
-        findings = {source: coded(own) for source, own in job.remarks.items()}
+        assert job.by_source is not None and job.refusals is not None
+        findings = {source: list(own) for source, own in job.by_source.items()}
         alive = rows.filter(ALIVE, ~pl.col("source").is_in(list(job.refusals)))
-        stops = {
-            k: InputError(text, "pair-refused").as_finding() for k, text in job.refusals.items()
-        }
+        stops = dict(job.refusals)
         linkages = self._linked(alive, job) if job.panel and may_be_correlated(job.options) else {}
         if linkages:
             kept = [key for linkage in linkages.values() for key in linkage.keys]
@@ -205,7 +198,7 @@ def _linkage(rows: pl.DataFrame, job: Job) -> _Linkage:
     """The matrix is for the alleles that raise the exposure."""
     findings = Findings(quiet=True)
     try:
-        rows, ld = with_ld(rows, "ld", replace(job, notes=findings))
+        rows, ld = with_ld(rows, "ld", replace(job, findings=findings))
         if (rows := rows.filter(ALIVE)).is_empty():
             raise InputError("The LD of its instruments cannot be signed.", "unsigned-ld")
     except InputError as error:

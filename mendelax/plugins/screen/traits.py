@@ -31,6 +31,8 @@ _TRAIT_COLUMNS: ColumnTypes = {
     "file": pl.Int32,
     **dict.fromkeys(("name", "label", "format", "effect_allele", "scale", "build"), pl.String),
     "rows_read": pl.Int64,
+    "allele_remedy": pl.String,
+    "only_minor": pl.Boolean,
     "factor": pl.Float64,
     "fault": pl.String,
     "findings": pl.List(pl.Struct(FINDING_COLUMNS)),
@@ -50,6 +52,7 @@ class Trait:
         scale: As for a `Study`.
         build: Its genome build, if that is known.
         rows_read: In its whole file.
+        allele_remedy, only_minor: As for an `Origin`.
         factor: What its effects were multiplied by, where its scale is not that of its file.
         fault: Why it gives no result, in a few words. The stop among its findings says it in full.
         findings: They concern every pair that it is in, and no other.
@@ -63,6 +66,8 @@ class Trait:
     scale: str | None = None
     build: str | None = None
     rows_read: int | None = None
+    allele_remedy: str = ""
+    only_minor: bool = False
     factor: float = 1.0
     fault: str | None = None
     findings: tuple[Finding, ...] = ()
@@ -74,7 +79,9 @@ class Trait:
 
     @property
     def origin(self) -> Origin:
-        return Origin(self.name, self.build, self.rows_read or 0)
+        return Origin(
+            self.name, self.build, self.rows_read or 0, None, self.allele_remedy, self.only_minor
+        )
 
     def with_findings(self, findings: Iterable[Finding]) -> Self:
         return replace(self, findings=tuple(dict.fromkeys((*self.findings, *findings))))
@@ -150,6 +157,7 @@ class Reader:
     def trait_of(self, file: int, whole: Pass) -> Trait:
         """The trait of a file that has been read through."""
         study = whole.study
+        noticed, origin = [one for one in study.findings if not one.routine], study.origin(0)
         return Trait(
             file,
             study.trait,
@@ -158,7 +166,9 @@ class Reader:
             scale=study.scale,
             build=study.build,
             rows_read=whole.seen,
-        ).with_findings(coded([*study.warnings, *unusable_filters(study, self.options)]))
+            allele_remedy=origin.allele_remedy,
+            only_minor=origin.only_minor,
+        ).with_findings([*noticed, *unusable_filters(study, self.options)])
 
     def groups(
         self, file: int, source: Source, whole: Pass, by_trait: ByTrait
@@ -190,10 +200,6 @@ class Reader:
             if len(labels) > 1:
                 traits, rows = _on_own_scales(traits, rows, study)
             yield traits, with_quality_fates(Scan(rows, 0, whole.large_n()), self.options)
-
-
-def coded(said: Iterable[str | Finding]) -> list[Finding]:  # TEMPORARY
-    return [note("uncoded", each) if isinstance(each, str) else each for each in said]
 
 
 def missing_traits(file: int, source: Source, by_trait: ByTrait) -> list[Trait]:
@@ -234,9 +240,7 @@ def _on_own_scales(
         trait = traits[source]
         try:
             scale, factor, findings = scale_of_trait(study, trait.name, own)
-            judged[source] = replace(trait, scale=scale, factor=factor).with_findings(
-                coded(findings)
-            )
+            judged[source] = replace(trait, scale=scale, factor=factor).with_findings(findings)
         except InputError as error:
             judged[source] = Trait.unread(trait.file, trait.name, error)
             rows = rows.filter(pl.col("source") != source)

@@ -11,6 +11,7 @@ from mendelax.io.selection import candidates as gwas_selection
 from mendelax.io.tsv import to_tsv
 from tests.io.studies import (
     LAYOUTS,
+    codes,
     disguised,
     laid_out,
     ratios,
@@ -112,7 +113,7 @@ def test_pruning_keeps_the_strongest_in_each_window_and_does_not_chain():
     prepared = run(exposure, exposure)
     assert list(ratios(prepared)) == ["rs101", "rs103", "rs104"]
     assert fates_of(prepared) == {"rs102": "pruned by distance"}
-    assert "pruned by distance only" in prepared.warnings[0]
+    assert codes(prepared) == ["pruned-by-distance"]
     assert [step.count for step in prepared.flows[0]] == [5, 4, 1, 3]
     assert len(run(exposure, exposure, clump=False).pairs[0]) == 4
 
@@ -153,20 +154,13 @@ def test_conflicting_duplicates_are_dropped_even_if_one_is_weak():
     assert len(prepared.pairs[0]) == len(X) - 2
 
 
-def test_a_mislabelled_frequency_cannot_reverse_palindromes():
-    prepared = run(X, Y.with_columns(eaf=1 - pl.col("eaf")))
-    kept = ratios(prepared)
-    assert 0 < len(kept) < len(X) and kept == pytest.approx({v: TRUTH[v] for v in kept})
-    assert any("negatively correlated" in warning for warning in prepared.warnings)
-
-
 def test_different_builds_are_matched_by_name_only():
     # Every variant sits where another of the exposure's does.
     moved = Y.with_columns(pl.col("chromosome", "position").reverse())
     moved = moved.with_columns(pl.col("position") + (pl.int_range(pl.len()) > 3))
     prepared = run(X, moved)
     assert ratios(prepared) == pytest.approx(TRUTH)
-    assert "different genome builds" in prepared.warnings[0]
+    assert "matched-by-name-only" in codes(prepared)
 
 
 def test_several_exposures_share_one_selection_and_one_allele():
@@ -189,7 +183,7 @@ def test_the_reverse_analysis_equals_the_files_given_the_other_way_round(tmp_pat
 
 def test_a_reverse_analysis_without_instruments_costs_only_itself():
     prepared = run(X, with_z(Y, np.ones(len(Y))), both_directions=True)
-    assert len(prepared.pairs) == 1 and "reverse analysis could not" in prepared.warnings[-1]
+    assert len(prepared.pairs) == 1 and codes(prepared)[-1] == "no-reverse-analysis"
 
 
 def as_bytes(study, layout="generic"):

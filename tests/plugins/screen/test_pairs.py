@@ -143,12 +143,11 @@ def test_builds_and_mislabelled_alleles_are_judged_pair_by_pair(tmp_path):
         "lost": moved.drop("rsid").with_columns(pl.col("position") + 1),
     }
     result = mx.screen(X, y, out=tmp_path, **QUICK)
-    assert_as_mr(result.table, X, {name: y[name] for name in list(y)[:3]})
+    assert_as_mr(result.table, X, {name: y[name] for name in list(y)[:2]})
     notes = dict(result.table.filter(exposure="x0", method="ivw")["outcome", "note"].rows())
-    assert "different genome builds" in notes["moved"] and notes["unnamed"] is None
-    assert "CHECK THE EFFECT ALLELES" in notes["mirrored"]
-    assert "CHECK THE EFFECT ALLELES" in (tmp_path / "report.html").read_text()
-    assert result.problems["outcome"].to_list() == ["lost", "lost"]
+    assert "different genome builds" in notes["moved"] and "builds" not in notes["unnamed"]
+    assert sorted(result.problems["outcome"]) == ["lost", "lost", "mirrored", "mirrored"]
+    assert result.table.filter(outcome="mirrored")["status"].str.contains("mislabelled").all()
 
 
 def test_lists_without_positions_are_taken_whole(tmp_path):
