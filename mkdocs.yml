@@ -91,6 +91,7 @@ nav:
       - published-results.md
       - fitting.md
   - Reference:
+      - results.md
       - commands.md
       - api.md
       - citing.md
