@@ -14,7 +14,7 @@ import polars as pl
 from mendelax.genetics.p_values import log_p_of
 from mendelax.kernel.engine import Engine
 from mendelax.kernel.replicates import generate
-from mendelax.plugins.direction.design import DirectionDesign
+from mendelax.plugins.direction import DirectionDesign
 from mendelax.plugins.mr import example
 
 PROTEINS = [f"P{k:02}" for k in range(1, 21)]

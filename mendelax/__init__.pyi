@@ -23,6 +23,8 @@ from .kernel.model import ExactBlock as ExactBlock
 from .kernel.model import KernelBlock as KernelBlock
 from .kernel.model import Model as Model
 from .kernel.model import Starts as Starts
+from .kernel.sampler import Chains as Chains
+from .kernel.sampler import Convergence as Convergence
 from .kernel.sampler import Draws as Draws
 from .kernel.sampler import Sampler as Sampler
 from .options import FilePath as FilePath
@@ -31,8 +33,8 @@ from .options import argument as argument
 from .options import option as option
 from .plugins.coloc import ColocResult as ColocResult
 from .plugins.coloc import coloc as coloc
-from .plugins.direction.analysis import direction as direction
-from .plugins.direction.result import Direction as Direction
+from .plugins.direction import Direction as Direction
+from .plugins.direction import direction as direction
 from .plugins.fit import Posterior as Posterior
 from .plugins.fit import Posteriors as Posteriors
 from .plugins.fit import fit as fit
@@ -43,8 +45,8 @@ from .plugins.methods.designs.base import MRDesign as MRDesign
 from .plugins.mr import MRResult as MRResult
 from .plugins.mr import demo as demo
 from .plugins.mr import mr as mr
-from .plugins.network.analysis import network as network
-from .plugins.network.result import NetworkResult as NetworkResult
+from .plugins.network import NetworkResult as NetworkResult
+from .plugins.network import network as network
 from .plugins.scan import ScanMethod as ScanMethod
 from .plugins.scan import ScanOptions as ScanOptions
 from .plugins.scan import ScanResult as ScanResult

@@ -92,6 +92,21 @@ class Run:
         """
         return Fitter.plan(name, method, sets, self.engine, self.sampler, self.settings, only)
 
+    def sampler_or(self, preferred: Sampler) -> Sampler:
+        """The sampler that the user chose, for an analysis that has one of its own.
+
+        Args:
+            preferred: What "auto" means. It may also stand in for a built-in sampler.
+
+        Returns:
+            A sampler, to which the settings have yet to be applied.
+        """
+        if not isinstance(self.sampler, str):
+            return self.sampler
+        if self.sampler == "auto":
+            return preferred
+        return preferred.stand_in_for(self.sampler) or self.registry.sampler(self.sampler)()
+
     def open_folder(self, writes: Sequence[str] = ()) -> OutputFolder | None:
         """Check the folder of `out`, so that a clash is found before the work and not after.
 

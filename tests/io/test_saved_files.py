@@ -5,13 +5,19 @@ import polars as pl
 import pytest
 
 from mendelax.errors import InputError
+from mendelax.findings import Findings
 from mendelax.io.genotypes import Vcf
 from mendelax.io.ld_matrix import read_matrix
 from mendelax.io.plink_lists import read_people, variant_file
 from mendelax.io.tables import read_table
 from mendelax.plugins.direction.inputs import Roles, read_biomarker_study
+<<<<<<< HEAD
 from mendelax.plugins.network.cohort import read_cohort
 from mendelax.plugins.scan.leads import read_known
+=======
+from mendelax.plugins.network.inputs import read_cohort
+from mendelax.plugins.scan.known import read_known
+>>>>>>> 8d129b8 (Make network and direction commands whose results are plain data)
 from mendelax.plugins.scan.people import as_numbers
 from tests.io.test_tables import write
 
@@ -116,7 +122,7 @@ def test_a_summary_row_is_not_taken_for_a_person(tmp_path, end):
     with pytest.raises(InputError, match="looks like a summary"):
         read_table(path)
     with pytest.raises(InputError, match="looks like a summary"):
-        read_cohort(path, {"traits": "x,y", "instruments": None, "covariates": None})
+        read_cohort(path, {"traits": "x,y", "instruments": None, "covariates": None}, Findings())
 
 
 def test_a_group_may_be_called_total(tmp_path):
@@ -136,7 +142,7 @@ def test_a_category_typed_two_ways_is_one_but_genotypes_are_not(labels, levels):
     coded, _ = as_numbers(pl.DataFrame({"c": labels}), pl.Series(labels), "covar", categories=True)
     np.testing.assert_array_equal(coded @ coded.T, np.equal.outer(levels, levels))
     people = {"x": np.arange(120.0) ** 0.5, "d": np.arange(120) // 60, "c": np.resize(labels, 120)}
-    study, _ = read_biomarker_study(people, Roles("x", "d"))
+    study = read_biomarker_study(people, Roles("x", "d"), Findings())
     assert study.predictors.shape == (120, max(levels))
 
 

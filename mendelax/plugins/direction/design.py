@@ -1,12 +1,13 @@
-"""Cohorts with a known direction, to count how often the verdict is right."""
+"""Cohorts with a constants direction, to count how often the verdict is right."""
 
 from collections.abc import Collection, Mapping
-from typing import Any, ClassVar, Literal
+from typing import ClassVar, Literal
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jaxtyping import Bool, Float, Int
 
 from mendelax.findings import OK
 from mendelax.kernel.data import DataSets
@@ -14,11 +15,9 @@ from mendelax.kernel.design import Batch, Design, FitMethod, Replicate
 from mendelax.kernel.method import Method
 from mendelax.kernel.metrics import Scores, average
 from mendelax.kernel.settings import require
-from mendelax.plugins.direction.spiv.model import SPIV
-from mendelax.plugins.direction.spiv.sampling import allowing_for_sampling
-from mendelax.plugins.direction.spiv.specification import CAUSAL, HYPOTHESES, REVERSE
-from mendelax.plugins.direction.spiv.sweep import DEFAULT
-from mendelax.plugins.direction.verdict import UNDETERMINED, Comparison
+from mendelax.plugins.direction.model import SPIV
+from mendelax.plugins.direction.specification import CAUSAL, DEFAULT, HYPOTHESES, REVERSE
+from mendelax.plugins.direction.verdict import UNDETERMINED, Comparison, allowing_for_sampling
 
 # The typical effect of an instrument at strength 1, on the biomarker and on the liability.
 _EFFECTS = np.array([0.4, 0.5])
@@ -46,7 +45,7 @@ class DirectionDesign(Design):
             times the prevalence.
     """
 
-    grid: ClassVar[dict[str, tuple[Any, ...]]] = {"truth": HYPOTHESES, "pleiotropy": (0.0, 0.25)}
+    grid: ClassVar[dict[str, tuple[object, ...]]] = {"truth": HYPOTHESES, "pleiotropy": (0.0, 0.25)}
     replicates: ClassVar[int] = 50
     numbered: ClassVar[tuple[str, ...]] = ("truth", "instruments")
 
@@ -93,10 +92,12 @@ class DirectionDesign(Design):
             truth={"w": forward * spread + backward / spread},
         )
 
-    def methods(self, registered: Mapping[str, Any], columns: Collection[str]) -> dict[str, Any]:
+    def methods(
+        self, registered: Mapping[str, object], columns: Collection[str]
+    ) -> dict[str, object]:
         return {"direction": DefaultAnalysis}
 
-    def assess(self, name: str, method: Any, batch: Batch, fit: FitMethod) -> Scores:
+    def assess(self, name: str, method: Method, batch: Batch, fit: FitMethod) -> Scores:
         results = fit(SPIV(criteria=False), DEFAULT.batch(batch.sets), ("w", "confounding", "u"))
         each = [Comparison(DEFAULT, results, cohort) for cohort in range(len(batch.sets))]
         verdicts = np.array([_verdict(one, batch.sets, lane) for lane, one in enumerate(each)])
@@ -115,11 +116,13 @@ class DirectionDesign(Design):
         status = [next((text for text in one.status.flat if text != OK), OK) for one in each]
         return Scores(values, np.array(status, dtype=object), np.zeros(len(each), bool))
 
-    def summarise(self, scores: Mapping[str, np.ndarray]) -> list[dict[str, Any]]:
+    def summarise(self, scores: Mapping[str, np.ndarray]) -> list[dict[str, object]]:
         shares = ["right", "wrong", UNDETERMINED] + ["coverage"] * (self.truth in (CAUSAL, REVERSE))
         return [{k: v for name in shares for k, v in average(name, scores[name]).items()}]
 
-    def _sample(self, risk: Array) -> tuple[Array, Array]:
+    def _sample(
+        self, risk: Float[Array, " population"]
+    ) -> tuple[Int[Array, " person"], Bool[Array, " person"]]:
         """Which of the population are studied, and whether they are cases."""
         if self.oversampling == 1:
             return jnp.arange(self.people), risk > 0.5
@@ -128,14 +131,15 @@ class DirectionDesign(Design):
         controls = jnp.sort(order[cases:])[: self.people - cases]
         return jnp.append(order[:cases], controls), jnp.arange(self.people) < cases
 
-    def _effects(self, key: Array) -> Array:
-        """(trait, predictor)."""
+    def _effects(self, key: Array) -> Float[Array, "trait predictor"]:
+        """The direct effects on the biomarker and on the liability."""
         size, sign, chance = jax.random.uniform(key, (3, 2, self.predictors))
         trait = np.arange(2)[:, None]
+        # Being `numbered`, `instruments` is here 0 for both traits, or else 1 or 2.
         exists = (self.instruments == 0) | (self.instruments == trait + 1)
         own = (np.arange(self.predictors) % 3 == trait) & exists
-        stray = own[::-1] & (chance < self.pleiotropy)
-        sizes = own * (0.6 + 0.8 * size) + stray * size
+        pleiotropic = own[::-1] & (chance < self.pleiotropy)
+        sizes = own * (0.6 + 0.8 * size) + pleiotropic * size
         return self.strength * _EFFECTS[:, None] * sizes * jnp.sign(sign - 0.5)
 
 
@@ -145,5 +149,5 @@ def _verdict(found: Comparison, sets: DataSets, lane: int) -> str:
     return allowing_for_sampling(found, people, is_covariate, None).verdict.name
 
 
-def _standardised(values: Array) -> Array:
+def _standardised(values: Float[Array, " person *column"]) -> Float[Array, " person *column"]:
     return (values - values.mean(axis=0)) / values.std(axis=0)

@@ -1,148 +1,174 @@
-"""What `direction` returns: its tables, in the input's units, and its report."""
+"""What `direction` returns, as plain data in the input's units, and its report."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 import polars as pl
 
-from mendelax.findings import OK, Findings
-from mendelax.io.tsv import to_tsv
-from mendelax.plugins.direction.inputs import Roles
-from mendelax.plugins.direction.spiv.specification import GRAPHS, REVERSE
-from mendelax.plugins.direction.study import BiomarkerStudy
-from mendelax.plugins.direction.verdict import Comparison
-from mendelax.runtime.tables import frame_of
+from mendelax.findings import OK
+from mendelax.io.terminal import readable
+from mendelax.report.page import Chart, Items, Page, Section, Table
+from mendelax.report.words import interval
+from mendelax.runtime.result import Result
 
-_INTERVAL = ("estimate", "se", "lower", "upper")
-_FIRST = ("model", *_INTERVAL, "log_evidence", "dic", "probability", "verdict", "ess", "status")
-# By statistic, how many times it holds the log likelihood, which changes with the units.
-_STATISTICS = {
-    **{"log_evidence": 1, "log_evidence_se": 0, "dic": -2, "dbar": -2, "pd": 0},
-    **{"elpd_loo": 1, "elpd_loo_se": 0, "loo_unreliable": 0},
-    **{"conditional_dic": -2, "conditional_dbar": -2, "conditional_pd": 0},
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+INTERVAL = ("estimate", "se", "lower", "upper")
+FIRST_COLUMNS = (
+    "model",
+    *INTERVAL,
+    "log_evidence",
+    "dic",
+    "probability",
+    "verdict",
+    "ess",
+    "status",
+)
+
+_MOST_PRIORS_DRAWN = 60
+_ASSUMPTIONS = (
+    "The people were sampled without regard to their disease. In a case-control sample, variants "
+    "for the disease come to track the biomarker, which can pass for reverse causation.",
+    "Many predictors act directly on only one of the two traits, and none on the confounder.",
+    "Effects are linear and run one way, and the biomarker's errors are roughly normal.",
+)
+_CRITERIA = {
+    "dic": "marginal DIC",
+    "pd": "pD",
+    "elpd_loo": "PSIS-LOO elpd",
+    "loo_unreliable": "people with Pareto k > 0.7",
+    "conditional_dic": "conditional DIC",
+    "conditional_dbar": "conditional Dbar",
+    "conditional_pd": "conditional pD",
 }
 
 
-@dataclass(frozen=True, repr=False)
-class Direction:
-    """A comparison of models.
+@dataclass(frozen=True, eq=False, repr=False)
+class Direction(Result):
+    """What `direction` returns: a comparison of models.
+
+    Its plots are "sweep", and "effects-1" and "effects-2" for the biomarker and the disease.
 
     Attributes:
-        verdict: "causal", "reverse", "confounded" or "undetermined", and `reason` says why.
+        biomarker, disease: The names of the two traits.
+        verdict: "causal", "reverse", "confounded" or "undetermined".
+        reason: Why, in a sentence or two.
+        table: A row per model, under the first prior: what the command prints. Its `status` also
+            has what was flagged under the other priors.
+        priors: A row per prior. A precision is a number or `gamma:SHAPE:RATE`.
+        sweep: A row per prior and model.
+        effects: Under the first prior, the direct effects of the predictors and of the confounder.
+            They are in the units of the fit: standard deviations, unless `standardise` was false.
     """
 
-    roles: Roles
-    study: BiomarkerStudy
-    comparison: Comparison
+    biomarker: str
+    disease: str
     verdict: str
     reason: str
-    seed: int
-    notes: Findings
-
-    @cached_property
-    def table(self) -> pl.DataFrame:
-        """A row per model, under the first prior: what the command prints."""
-        first = self.sweep.filter(prior=1).drop("prior", *self.priors.columns[1:])
-        first = first.with_columns(verdict=pl.lit(self.verdict))
-        return first.select(*_FIRST, pl.exclude(_FIRST))
-
-    @cached_property
-    def priors(self) -> pl.DataFrame:
-        """A row per prior. A precision is a number or `gamma:SHAPE:RATE`."""
-        rows = [
-            {"prior": number}
-            | {k: _text(v) if k.startswith("prec") else float(v) for k, v in prior.settings.items()}
-            for number, prior in enumerate(self.comparison.sweep.priors, start=1)
-        ]
-        return pl.DataFrame(rows)
-
-    @cached_property
-    def sweep(self) -> pl.DataFrame:
-        """A row per prior and model."""
-        found, models = self.comparison, self.comparison.sweep.models
-        hypotheses = np.array([GRAPHS[model].hypothesis for model in models], dtype=object)
-        biomarker, disease = self.study.units
-        power = np.where(hypotheses == REVERSE, 1, -1)
-        columns = {
-            "prior": np.arange(len(found.status))[:, None] + 1,
-            "model": np.array(models, dtype=object),
-            "hypothesis": hypotheses,
-            **{k: found.summary("w", k) * (biomarker / disease) ** power for k in _INTERVAL},
-            "probability": found.probability,
-            "ess": np.where(
-                found.summary("w", "se") > 0,
-                found.summary("w", "ess"),
-                found.statistic("least_ess"),
-            ),
-            "status": found.status,
-            **self._statistics(),
-            **{f"per_sd_{k}": found.summary("w_per_sd", k) * biomarker**power for k in _INTERVAL},
-        }
-        flat = {k: np.broadcast_to(v, found.status.shape).ravel() for k, v in columns.items()}
-        return self.priors.join(frame_of(flat), on="prior", maintain_order="right")
-
-    @cached_property
-    def effects(self) -> pl.DataFrame:
-        """Under the first prior, the direct effects of the predictors and of the confounder.
-
-        They are in the units of the fit: standard deviations, unless `standardise` was false.
-        """
-        rows = []
-        for position, model in enumerate(self.comparison.sweep.models):
-            for parameter, target in zip(("u", "v", "wg", "wz"), (0, 0, 1, 1), strict=True):
-                parts = [self.comparison.summary(parameter, k)[0, position] for k in _INTERVAL]
-                sources = self.study.names if parameter in ("u", "wg") else ["(confounder)"]
-                common = {"model": model, "parameter": parameter}
-                rows += [
-                    common
-                    | {"source": source, "target": self.roles.named[target]}
-                    | dict(zip(_INTERVAL, numbers, strict=True))
-                    for source, numbers in zip(sources, np.column_stack(parts), strict=True)
-                    if numbers[1] != 0
-                ]
-        return pl.DataFrame(rows).fill_nan(None)
+    table: pl.DataFrame
+    priors: pl.DataFrame
+    sweep: pl.DataFrame
+    effects: pl.DataFrame
 
     @property
     def flags(self) -> list[str]:
-        """A warning for each model that has fits whose status is not ok."""
-        flagged = self.sweep.filter(pl.col("status") != OK).group_by("model", maintain_order=True)
-        return [
-            f"{model} is flagged under prior {', '.join(map(str, own['prior']))}: "
-            f"{own['status'][0]}."
-            for (model,), own in flagged
+        """The doubts among the findings, as sentences."""
+        return [str(each) for each in self.finding_list if each.severity == "doubt"]
+
+    def side_tables(self) -> dict[str, pl.DataFrame | None]:
+        return {"sweep": self.sweep, "effects": self.effects}
+
+    def page(self) -> Page:
+        version, seed = self.record["versions"]["mendelax"], self.record["seed"]
+        sections = [
+            Section(f"Verdict: {self.verdict}", [self.reason, Items(_ASSUMPTIONS, "This assumes")]),
+            Section("Comparison", [self._evidence_table(), self._criteria_table()]),
+            Section("Prior sweep", [self._sweep_chart(), Table.of(self.priors)]),
+            Section("Effects", [self._links_table(), *self._effect_charts()]),
+            Section("Run", [f"Compared with mendelax {version} (random seed {seed})."]),
         ]
-
-    def files(self) -> dict[str, str]:
-        """The tables and the report, by relative path."""
-        from mendelax.plugins.direction.page import Compared, direction_files
-
-        tables = {"results": self.table, "sweep": self.sweep, "effects": self.effects}
-        compared = Compared(
-            *(self.roles.biomarker, self.roles.disease, self.verdict, self.reason),
-            *(self.priors, self.sweep, self.effects),
-            *(self.seed, self.notes.warnings, self.notes.remarks),
-        )
-        files = {f"{name}.tsv": to_tsv(table) for name, table in tables.items()}
-        return files | direction_files(compared)
+        return Page(f"Direction between {self.biomarker} and {self.disease}", sections)
 
     def __repr__(self) -> str:
-        from mendelax.io.terminal import readable
+        return f"{readable(self.table.select(FIRST_COLUMNS))}\n\n{self.reason}"
 
-        return f"{readable(self.table.select(_FIRST))}\n\n{self.reason}"
+    def _evidence_table(self) -> Table:
+        evidence = pl.col("log_evidence")
+        shown = self.table.select(
+            "model",
+            "hypothesis",
+            (evidence - evidence.max()).alias("log evidence, from best"),
+            pl.col("log_evidence_se").alias("Monte Carlo error"),
+            "probability",
+            "status",
+        )
+        return Table.of(shown, "Under prior 1, with the models equally likely beforehand.")
 
-    def _repr_html_(self) -> str:
-        return self.table._repr_html_()
+    def _criteria_table(self) -> Table:
+        note = (
+            "These play no part in the verdict. The conditional DIC is the paper's: it conditions "
+            "on each person's latents, and so follows the noise priors more than the data."
+        )
+        return Table.of(self.table.select("model", *_CRITERIA).rename(_CRITERIA), note)
 
-    def _statistics(self) -> dict[str, np.ndarray]:
-        shifts = -len(self.study.disease) * np.log(self.study.units)
-        # Given its liability a continuous outcome is certain, so it adds nothing to that deviance.
-        return {
-            name: self.comparison.statistic(name)
-            + times * (shifts[0] if name.startswith("conditional") else shifts.sum())
-            for name, times in _STATISTICS.items()
-        }
+    def _links_table(self) -> Table:
+        def shown(row: dict[str, object], prefix: str) -> str:
+            numbers = np.array([row[prefix + k] for k in ("estimate", "lower", "upper")], float)
+            return "{} ({})".format(*interval(*numbers))
+
+        traits = self.biomarker, self.disease
+        rows = [
+            {
+                "model": row["model"],
+                "link": " → ".join(traits if row["hypothesis"] == "causal" else traits[::-1]),
+                "w (95% interval)": shown(row, ""),
+                "with the liability in SDs": shown(row, "per_sd_"),
+                "status": row["status"],
+            }
+            for row in self.table.filter(pl.col("hypothesis") != "confounded").to_dicts()
+        ]
+        note = (
+            "Under prior 1, in the input's units. Each row takes its own direction for granted. "
+            "The scale of a binary disease's liability comes from the prior, so prefer the effect "
+            "in SDs."
+        )
+        return Table(rows, note)
+
+    def _sweep_chart(self) -> Chart | None:
+        if self.sweep["log_evidence"].is_null().all():
+            return None
+        caption = (
+            "Each model's log evidence, less that of the best under the same prior. A verdict "
+            "needs one hypothesis to be darkest in every row. An asterisk marks a flagged fit."
+        )
+        if self.priors.height > _MOST_PRIORS_DRAWN:
+            caption += f" The first {_MOST_PRIORS_DRAWN} priors are drawn; sweep.tsv has them all."
+        return Chart("sweep", "Evidence under each prior", caption, self._draw_sweep)
+
+    def _draw_sweep(self) -> "Figure":
+        from mendelax.plugins.direction.plots import evidence_plot
+
+        return evidence_plot(self.sweep, self.priors, _MOST_PRIORS_DRAWN)
+
+    def _effect_charts(self) -> list[Chart]:
+        best = self.table.sort("log_evidence", descending=True, nulls_last=True).row(0, named=True)
+        own = self.effects.filter(model=best["model"]).drop_nulls()
+        caption = (
+            f"Estimates and 95% intervals in {best['model']}, under prior 1. Columns are in "
+            "standard deviations unless standardise was false."
+        )
+        draw = partial(_draw_effects, flagged=best["status"] != OK)
+        return [
+            Chart(f"effects-{n}", f"Direct effects on {trait}", caption, partial(draw, rows))
+            for n, trait in enumerate((self.biomarker, self.disease), start=1)
+            if (rows := own.filter(target=trait)).height
+        ]
 
 
-def _text(value: object) -> str:
-    return f"{value:g}" if isinstance(value, int | float) else str(value)
+def _draw_effects(effects: pl.DataFrame, flagged: bool) -> "Figure":
+    from mendelax.plugins.direction.plots import effects_plot
+
+    return effects_plot(effects, flagged)

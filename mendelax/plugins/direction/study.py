@@ -1,10 +1,10 @@
 """People with a biomarker, a disease and predictors, and what is done to those before fitting."""
 
 from dataclasses import dataclass, replace
-from numbers import Real
 from typing import Self
 
 import numpy as np
+from jaxtyping import Bool, Float, Shaped
 
 from mendelax.errors import InputError
 
@@ -13,42 +13,51 @@ MOST_GENOTYPES = 2000
 _FEWEST_OF_EACH = 10
 _FEWEST_BIOMARKER_VALUES = 5
 _PEOPLE_PER_PREDICTOR = 5
-# A column with less than this share of its variance left, given the others, repeats them.
+# A column with less than this share of its variance unexplained, given the others, repeats them.
 _LEAST_OWN_SHARE = 1e-6
 
 
 @dataclass(frozen=True)
 class BiomarkerStudy:
-    """Complete rows only.
+    """The people who have every value.
 
     Attributes:
         source: What messages call it.
-        predictors: (person, predictor), with the covariates last.
+        predictors: The covariates are last.
         binary: `disease` is 1 for a case and 0 for a control. Otherwise it is continuous.
         units: What one unit of `biomarker`, and of `disease`, is in the input's units.
         prevalence: The share of cases in the population, if it was stated.
     """
 
     source: str
-    biomarker: np.ndarray
-    disease: np.ndarray
-    predictors: np.ndarray
-    names: np.ndarray
-    is_covariate: np.ndarray
+    biomarker: Float[np.ndarray, " person"]
+    disease: Float[np.ndarray, " person"]
+    predictors: Float[np.ndarray, "person predictor"]
+    names: Shaped[np.ndarray, " predictor"]
+    is_covariate: Bool[np.ndarray, " predictor"]
     binary: bool
     units: tuple[float, float] = (1.0, 1.0)
     prevalence: float | None = None
 
-    def with_prevalence(self, prevalence: object) -> Self:
+    def with_prevalence(self, prevalence: float) -> Self:
+        """With the share of cases in the population."""
         if not self.binary:
-            raise InputError(f"{self.source}: the outcome is continuous. Leave out --prevalence.")
-        if not isinstance(prevalence, Real) or not 0 < float(prevalence) < 1:
             raise InputError(
-                f"--prevalence is {prevalence!r}. Give a share between 0 and 1: 0.05 for 5%."
+                f"{self.source}: the outcome is continuous. Leave out --prevalence.", "bad-option"
+            )
+        if not 0 < prevalence < 1:
+            raise InputError(
+                f"--prevalence is {prevalence!r}. Give a share between 0 and 1: 0.05 for 5%.",
+                "bad-option",
             )
         return replace(self, prevalence=float(prevalence))
 
-    def keeping(self, kept: np.ndarray) -> Self:
+    @property
+    def columns(self) -> dict[str, np.ndarray]:
+        """As the model `SPIV` takes them."""
+        return {"biomarker": self.biomarker, "disease": self.disease, "g": self.predictors}
+
+    def keeping(self, kept: Bool[np.ndarray, " predictor"]) -> Self:
         """With only some of the predictors."""
         if kept.all():
             return self
@@ -60,24 +69,26 @@ class BiomarkerStudy:
         )
 
     def standardised(self) -> Self:
+        """With every column but a binary disease centred, and in standard deviations."""
         spread = 1.0 if self.binary else self.disease.std()
         return replace(
             self,
-            biomarker=_standard(self.biomarker),
-            disease=self.disease if self.binary else _standard(self.disease),
-            predictors=_standard(self.predictors),
+            biomarker=_standardised(self.biomarker),
+            disease=self.disease if self.binary else _standardised(self.disease),
+            predictors=_standardised(self.predictors),
             units=(self.biomarker.std(), spread),
         )
 
     def with_components(self, count: int) -> tuple[Self, float]:
         """Principal components in place of the genotypes, and the share of variance they keep."""
-        genotypes = _standard(self.predictors[:, ~self.is_covariate])
+        genotypes = _standardised(self.predictors[:, ~self.is_covariate])
         variances, axes = np.linalg.eigh(genotypes.T @ genotypes / len(genotypes))
         rank = int((variances > _LEAST_OWN_SHARE).sum())
-        if not isinstance(count, int | np.integer) or not 1 <= count <= rank:
+        if not 1 <= count <= rank:
             raise InputError(
                 f"{self.source}: the predictors that are not covariates have {rank} principal "
-                f"components. Give --components from 1 to {rank}, not {count!r}."
+                f"components. Give --components from 1 to {rank}, not {count!r}.",
+                "bad-option",
             )
         axes = axes[:, ::-1][:, :count]
         # An axis has no sign of its own, and libraries differ in the one they return.
@@ -85,50 +96,64 @@ class BiomarkerStudy:
         covariates = self.predictors[:, self.is_covariate]
         reduced = replace(
             self,
-            predictors=np.hstack([_standard(genotypes @ axes), covariates]),
+            predictors=np.hstack([_standardised(genotypes @ axes), covariates]),
             names=np.array([*(f"PC{n + 1}" for n in range(count)), *self.names[self.is_covariate]]),
             is_covariate=np.arange(count + covariates.shape[1]) >= count,
         )
         return reduced, float(variances[-count:].sum() / variances.sum())
 
-    def repeats(self) -> np.ndarray:
+    def repeats(self) -> Bool[np.ndarray, " predictor"]:
         """Which predictors are sums of multiples of others. Covariates are kept by preference."""
-        left = np.atleast_2d(np.corrcoef(self.predictors, rowvar=False))
-        repeated = np.zeros(len(left), bool)
+        unexplained = np.atleast_2d(np.corrcoef(self.predictors, rowvar=False))
+        repeated = np.zeros(len(unexplained), bool)
         for index in np.argsort(~self.is_covariate, kind="stable"):
-            repeated[index] = left[index, index] < _LEAST_OWN_SHARE
+            repeated[index] = unexplained[index, index] < _LEAST_OWN_SHARE
             if not repeated[index]:
-                left = left - np.outer(left[index], left[index]) / left[index, index]
+                unexplained = (
+                    unexplained
+                    - np.outer(unexplained[index], unexplained[index]) / unexplained[index, index]
+                )
         return repeated
 
     def check_traits(self) -> None:
+        """Refuse too few cases or controls, and a trait that hardly varies."""
         people, cases = len(self.disease), int(self.disease.sum())
         if self.binary and min(cases, people - cases) < _FEWEST_OF_EACH:
             raise InputError(
                 f"{self.source} has {cases:,} cases and {people - cases:,} controls with complete "
-                f"data. At least {_FEWEST_OF_EACH} of each are needed."
+                f"data. At least {_FEWEST_OF_EACH} of each are needed.",
+                "too-few-people",
             )
         if len(np.unique(self.biomarker)) < _FEWEST_BIOMARKER_VALUES:
             raise InputError(
                 f"{self.source}: the biomarker has under {_FEWEST_BIOMARKER_VALUES} different "
-                "values. Name a continuous measurement."
+                "values. Name a continuous measurement.",
+                "constant-variable",
             )
         if not np.ptp(self.disease):
-            raise InputError(f"{self.source}: the outcome never varies. Check its column.")
+            raise InputError(
+                f"{self.source}: the outcome never varies. Check its column.", "constant-variable"
+            )
 
     def check_size(self, most: int) -> None:
+        """Refuse no predictors, more than `most`, or too many for the people."""
         people, count = self.predictors.shape
         if not count:
-            raise InputError(f"{self.source} has no predictor that varies. Add genotype columns.")
+            raise InputError(
+                f"{self.source} has no predictor that varies. Add genotype columns.",
+                "constant-variable",
+            )
         if count > most:
             raise InputError(
                 f"{self.source} has {count:,} predictors; the limit is {MOST_PREDICTORS}, or "
-                f"{MOST_GENOTYPES:,} with --components. Choose some with --predictors."
+                f"{MOST_GENOTYPES:,} with --components. Choose some with --predictors.",
+                "too-large",
             )
         if most == MOST_PREDICTORS and people < (needed := _PEOPLE_PER_PREDICTOR * (count + 2)):
             raise InputError(
                 f"{self.source} has {people:,} people with complete data, and {count} predictors "
-                f"need {needed:,}. Use fewer with --predictors or --components."
+                f"need {needed:,}. Use fewer with --predictors or --components.",
+                "too-few-people",
             )
 
     def check_not_copies(self) -> None:
@@ -140,11 +165,14 @@ class BiomarkerStudy:
             if 1 - slopes @ table[:index, index] < _LEAST_OWN_SHARE:
                 raise InputError(
                     f"{self.source}: the {trait} can be computed from other columns, chiefly "
-                    f"{names[np.abs(slopes).argmax()]}. Leave that out with --predictors."
+                    f"{names[np.abs(slopes).argmax()]}. Leave that out with --predictors.",
+                    "collinear",
                 )
 
 
-def _standard(values: np.ndarray) -> np.ndarray:
+def _standardised(
+    values: Float[np.ndarray, " person *column"],
+) -> Float[np.ndarray, " person *column"]:
     centred = values - values.mean(axis=0)
     centred /= centred.std(axis=0)
     return centred

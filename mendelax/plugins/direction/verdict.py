@@ -1,43 +1,61 @@
 """From the evidence of every fit to one answer, or the reason why there is none."""
 
 import copy
+from collections.abc import Mapping
 from typing import NamedTuple, Self
 
 import numpy as np
+from jaxtyping import Bool, Float
 from scipy.special import logsumexp, softmax
 
-from mendelax.findings import OK
+from mendelax.findings import OK, Finding, doubt
 from mendelax.kernel.results import Results
-from mendelax.plugins.direction.spiv.specification import (
+from mendelax.plugins.direction.specification import (
     CAUSAL,
     CONFOUNDED,
     GRAPHS,
     HYPOTHESES,
     REVERSE,
+    Sweep,
 )
-from mendelax.plugins.direction.spiv.sweep import Sweep
+from mendelax.text_lists import listed
 
 UNDETERMINED = "undetermined"
 # The evidence for a link grows with the data. That for its absence hardly does.
 LEAST_BAYES_FACTOR = {CAUSAL: 5, REVERSE: 5, CONFOUNDED: 3}
-WORDS = {
+IN_WORDS = {
     CAUSAL: "an effect of the biomarker on the disease",
     REVERSE: "an effect of the disease on the biomarker",
     CONFOUNDED: "confounding alone",
 }
+OVERSAMPLED = "oversampling of cases could explain this link"
+_ASK = "give the disease's --prevalence in the population (in a cohort, its share of cases)"
+_LEAST_Z = 2
+
+ByFit = Float[np.ndarray, "prior model"]
 
 
 class Verdict(NamedTuple):
+    """One of "causal", "reverse", "confounded" or "undetermined", and why in a sentence or two."""
+
     name: str
     reason: str
 
 
 class Comparison:
-    """One cohort's fits. Arrays run over (prior, model) or (prior, hypothesis).
+    """One cohort's fits: every model under every prior.
+
+    Args:
+        sweep: The models and the priors.
+        results: Those of `sweep.batch`.
+        cohort: Which of that batch's cohorts this is.
 
     Attributes:
-        margins: The log Bayes factor of each hypothesis over its best rival. A hypothesis has
-            the mean evidence of its models.
+        status, log_evidence: By prior and model.
+        hypotheses: Those that have a model here.
+        margins: By prior and hypothesis, its log Bayes factor over its best rival. A hypothesis
+            has the mean evidence of its models.
+        sampling_doubt: Why a reverse link may be due to sampling; empty if it may not.
     """
 
     def __init__(self, sweep: Sweep, results: Results, cohort: int = 0) -> None:
@@ -48,7 +66,7 @@ class Comparison:
         self.status = results.status[self._lanes]
         self.log_evidence = self.statistic("log_evidence")
         own = np.array([GRAPHS[model].hypothesis for model in sweep.models])
-        self.is_reverse, self._doubt = own == REVERSE, ""
+        self.is_reverse, self.sampling_doubt = own == REVERSE, ""
         self.hypotheses = [name for name in HYPOTHESES if name in own]
         each = [self.log_evidence[:, own == name] for name in self.hypotheses]
         pooled = np.column_stack([logsumexp(x, axis=1, b=1 / x.shape[1]) for x in each])
@@ -56,29 +74,33 @@ class Comparison:
         self.margins = pooled - rivals
 
     @property
-    def probability(self) -> np.ndarray:
+    def probability(self) -> ByFit:
         """Of each model, if all were equally likely beforehand."""
         return softmax(self.log_evidence, axis=1)
 
-    def statistic(self, name: str) -> np.ndarray:
+    def statistic(self, name: str) -> ByFit:
+        """A number about each whole fit. NaN if the sampler does not give it."""
         found = self._results.statistics.get(name)
         return np.full(self._lanes.shape, np.nan) if found is None else found[self._lanes]
 
-    def summary(self, parameter: str, part: str) -> np.ndarray:
+    def summary(self, parameter: str, part: str) -> Float[np.ndarray, "prior model ..."]:
+        """One part of a parameter's summary, such as its "estimate"."""
         return self._results.summary[parameter][part][self._lanes]
 
-    def excludes_zero(self, parameter: str) -> np.ndarray:
+    def excludes_zero(self, parameter: str) -> Bool[np.ndarray, "prior model ..."]:
+        """Whether a parameter's 95% interval does."""
         return self.summary(parameter, "lower") * self.summary(parameter, "upper") > 0
 
-    def doubting_reverse(self, doubt: str) -> Self:
+    def doubting_reverse(self, message: str) -> Self:
         """With this as the status of the reverse models' sound fits, which bars their verdict."""
         doubted = copy.copy(self)
-        doubted._doubt = doubt
-        doubted.status = np.where(self.is_reverse & (self.status == OK), doubt, self.status)
+        doubted.sampling_doubt = message
+        doubted.status = np.where(self.is_reverse & (self.status == OK), message, self.status)
         return doubted
 
     @property
     def verdict(self) -> Verdict:
+        """The hypothesis that wins clearly under every prior, if there is one."""
         if obstacle := self._obstacle():
             return Verdict(UNDETERMINED, obstacle)
         best = self.margins.argmax(axis=1)
@@ -89,7 +111,7 @@ class Comparison:
         name, margins = self.hypotheses[best[0]], self.margins[:, best[0]]
         # Twice the Monte Carlo error of a difference, taken at the noisiest fit.
         error = 2 * np.sqrt(2) * self.statistic("log_evidence_se").max(axis=1)
-        found = f"Every prior favours {WORDS[name]}, {_factor(margins.min())}"
+        found = f"Every prior favours {IN_WORDS[name]}, {_bayes_factor_text(margins.min())}"
         if (margins - error).min() < np.log(needed := LEAST_BAYES_FACTOR[name]):
             return Verdict(
                 UNDETERMINED, f"{found}, but a verdict needs clearly more than {needed}."
@@ -99,11 +121,22 @@ class Comparison:
             return Verdict(UNDETERMINED, f"{found}, {reason}.")
         return Verdict(name, f"{found}.")
 
+    def findings(self) -> list[Finding]:
+        """A doubt for each model and each message that is in the status of one of its fits."""
+        codes = self._results.codes | {self.sampling_doubt: "oversampled-cases"}
+        found = []
+        for model, statuses in zip(self.sweep.models, self.status.T, strict=True):
+            for message, code in codes.items():
+                priors = [number for number, each in enumerate(statuses, 1) if message in each]
+                if message and priors:
+                    found.append(doubt(code, message, f"{model}, under prior {listed(priors, 5)}"))
+        return found
+
     def _obstacle(self) -> str | None:
         if len(self.hypotheses) < 2:
             return "The models share one hypothesis, so nothing was compared."
-        if self._doubt:
-            return f"A reverse model finds a link, but {self._doubt}."
+        if self.sampling_doubt:
+            return f"A reverse model finds a link, but {self.sampling_doubt}."
         if flagged := (self.status != OK).sum():
             return f"{flagged} of {self.status.size} fits failed their checks."
         if np.isnan(self.log_evidence).any():
@@ -127,6 +160,86 @@ def confirmed(own: Verdict, default: Verdict) -> Verdict:
     return Verdict(UNDETERMINED, f"{own.reason} {other}")
 
 
-def _factor(margin: float) -> str:
+def _bayes_factor_text(margin: float) -> str:
     size = f"{float(f'{np.exp(margin):.2g}'):,g}" if margin < np.log(9e5) else "900,000"
     return f"by a Bayes factor of at least {size}"
+
+
+def allowing_for_sampling(
+    found: Comparison,
+    people: Mapping[str, np.ndarray],
+    is_covariate: Bool[np.ndarray, " predictor"],
+    prevalence: float | None,
+) -> Comparison:
+    """Check whether the way people were sampled could explain a reverse link.
+
+    Cases carry more of the disease's variants. If their biomarker also differs, for whatever
+    reason, oversampling them makes those variants track it, just as reverse causation does. The
+    variants' odds ratios survive such sampling, so a causal link is not at risk in this way.
+
+    Args:
+        found: The fits.
+        people: The columns `biomarker`, `disease` (0 or 1) and `g` that were fitted.
+        is_covariate: Which predictors are never instruments.
+        prevalence: In the population, if it is known.
+
+    Returns:
+        The same fits, with a doubt if they claim a reverse link that fails the check.
+    """
+    if not _claims_reverse_link(found):
+        return found
+    best = 0, np.flatnonzero(found.is_reverse)[found.log_evidence[0, found.is_reverse].argmax()]
+    direct = found.excludes_zero("u")[best]
+    z = reverse_z(people, ~direct & ~is_covariate, prevalence)
+    if z * np.sign(found.summary("w", "estimate")[best]) > _LEAST_Z:
+        return found
+    return found.doubting_reverse(f"{OVERSAMPLED}: {_ASK}" if prevalence is None else OVERSAMPLED)
+
+
+def reverse_z(
+    people: Mapping[str, np.ndarray],
+    instruments: Bool[np.ndarray, " predictor"],
+    prevalence: float | None,
+) -> float:
+    """The z-score of the biomarker's slope on the risk score of some predictors, given the others.
+
+    People are weighted to the prevalence. Without one, the slope is taken within cases and within
+    controls, which removes as much as the oversampling of a very rare disease could add.
+    """
+    disease, g = people["disease"], people["g"]
+    score = g[:, instruments] @ _risk_weights(g, disease)[instruments]
+    if not score.any():
+        return 0.0
+    columns, roots = [score, g[:, ~instruments], np.ones(len(g))], np.ones(len(g))
+    if prevalence is None:
+        columns.append(disease)
+    else:
+        share = disease.mean()
+        roots = np.sqrt(np.where(disease, prevalence / share, (1 - prevalence) / (1 - share)))
+    design = np.column_stack(columns) * roots[:, None]
+    return float(_robust_regression(design, people["biomarker"] * roots)[1][0])
+
+
+def _claims_reverse_link(found: Comparison) -> bool:
+    """By the verdict, or by the interval of a reverse model that leads under some prior."""
+    beaten = (found.probability[:, found.is_reverse].sum(axis=1) < 0.5).all()
+    clear = found.excludes_zero("w")[:, found.is_reverse].any()
+    return found.verdict.name == REVERSE or bool(clear and not beaten)
+
+
+def _risk_weights(
+    g: Float[np.ndarray, "person predictor"], disease: Float[np.ndarray, " person"]
+) -> Float[np.ndarray, " predictor"]:
+    """From the disease alone, and shrunk so that idle predictors do not drown the others."""
+    slopes, z = _robust_regression(np.column_stack([g, np.ones(len(g))]), disease)
+    return (slopes * (1 - 1 / np.maximum(z**2, 1)))[:-1]
+
+
+def _robust_regression(
+    design: Float[np.ndarray, "person term"], values: Float[np.ndarray, " person"]
+) -> tuple[Float[np.ndarray, " term"], Float[np.ndarray, " term"]]:
+    """Least-squares coefficients, and z-scores that allow unequal variances."""
+    inverse = np.linalg.inv(design.T @ design)
+    slopes = inverse @ (values @ design)
+    scores = design * (values - design @ slopes)[:, None]
+    return slopes, slopes / np.sqrt(np.diag(inverse @ (scores.T @ scores) @ inverse))

@@ -1,117 +1,214 @@
-"""A causal network between traits, from a cohort, second moments or marginal regressions."""
+"""From a cohort, second moments or marginal regressions to a fitted network."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
-from pathlib import Path
-from typing import Any
 
 import numpy as np
+import polars as pl
+from jaxtyping import Bool
 
 from mendelax.errors import InputError
-from mendelax.findings import Findings
-from mendelax.kernel.engine import DEFAULT_SEED
-from mendelax.plugins.network.checks import remark_on
-from mendelax.plugins.network.cohort import read_cohort
-from mendelax.plugins.network.fit import NetworkFit
-from mendelax.plugins.network.graphs import motif_matrix
-from mendelax.plugins.network.instrument_map import read_map
-from mendelax.plugins.network.marginals import RECIPES
+from mendelax.findings import Findings, doubt, note, routine
+from mendelax.genetics.formats import column_key
+from mendelax.kernel.sampler import Sampler
+from mendelax.kernel.settings import check_all_used, configure, option_names, settings_for
+from mendelax.options import FilePath, TableSource, listed_values
+from mendelax.plugins.network import checks
+from mendelax.plugins.network.graphs import Motif, motif_matrix
+from mendelax.plugins.network.inputs import MapSource, read_cohort, read_map
+from mendelax.plugins.network.model import Network
 from mendelax.plugins.network.moments import Moments
-from mendelax.plugins.network.moments_file import read_moments
-from mendelax.plugins.network.options import configured
+from mendelax.plugins.network.moments_file import Recipe, read_moments
+from mendelax.plugins.network.posterior import NetworkPosterior, Summary, summarise
 from mendelax.plugins.network.result import NetworkResult
-from mendelax.runtime.catalogue import as_list
-from mendelax.runtime.folder import RunFolder, input_files
 from mendelax.runtime.run import Run
+from mendelax.runtime.tables import frame_of
+from mendelax.samplers.extended import ExtendedGibbs
+
+# How the MR.RGM manual spells some settings, and some of their values.
+_MANUALS_NAMES = {"sigmastarmodel": "errors", "selectb": "select_instruments", "lambda": "lam"}
+_MANUALS_VALUES = {
+    "spikeandslab": "spike-and-slab",
+    "pointmass": "point-mass",
+    "sssl": "sparse",
+    "iw": "inverse-wishart",
+}
+_IN_UNITS = ("estimate", "se", "lower", "upper", "latent")
+_FIRST_COLUMNS = ("probability", "estimate", "se", "lower", "upper", "ess", "status", "selected")
 
 
-def network(
-    cohort: Any = None,
-    *,
-    traits: Any = None,
-    instruments: Any = None,
-    covariates: Any = None,
-    moments: Any = None,
-    map: Any = None,
-    motifs: Any = None,
-    rebuild: str = "corrected",
-    sampler: str = "auto",
-    settings: Mapping[str, Any] | None = None,
-    seed: int = DEFAULT_SEED,
-    device: str = "auto",
-    plugins: Any = (),
-    out: str | Path | None = None,
-    overwrite: bool = False,
+def load(
+    cohort: TableSource | np.ndarray | None,
+    roles: Mapping[str, object],
+    moments: FilePath | Mapping[str, object] | None,
+    given_map: MapSource | None,
+    rebuild: Recipe,
+    run: Run,
+) -> tuple[Moments, dict[str, object]]:
+    """Read and check a network's data. The arguments are the options of `network`.
+
+    Returns:
+        The data, and the settings that were stored with them.
+    """
+    stored: dict[str, object] = {}
+    if moments is not None:
+        data, stored = read_moments(moments, given_map, rebuild, run.findings)
+    else:
+        data = read_cohort(cohort, roles, run.findings)
+        if given_map is not None and data.names.instruments:
+            data = replace(data, instrument_map=read_map(given_map, data.names))
+    if isinstance(given_map, Mapping):
+        # The run takes a dict of text for one of paths, and so finds nothing in it to record.
+        run.inputs.add("map", data.allowed)
+    if given_map is not None and not data.names.instruments:
+        run.findings.add(note("unused-map", "The map is unused, as no instruments were given."))
+    if rebuild != "corrected" and not data.rebuilt:
+        message = "rebuild is unused, as the input is not marginal regressions."
+        run.findings.add(note("unused-option", message))
+    return data.checked(run.findings), stored
+
+
+def analyse(
+    data: Moments,
+    stored: Mapping[str, object],
+    motifs: Motif | Sequence[Motif] | None,
+    rebuild: Recipe,
+    run: Run,
 ) -> NetworkResult:
-    """Estimate the direct effect of every trait on every other.
+    """Fit a network and check it.
 
     Args:
-        cohort: A path or a frame with a row per person.
-        traits, instruments, covariates: Names of its columns; or with no cohort, arrays or frames.
-        moments: In place of those, second moments or marginal regressions: a JSON file or a dict.
-        map: Which instruments may act on which traits: a path, a frame, a binary (trait,
-            instrument) array, or a dict from traits to instruments. Without one they are selected.
-        motifs: Sets of edges whose joint probability to report, each like "a>b>c,c>a".
-        rebuild: For marginal regressions, the recipe: "corrected" or "published".
+        data, stored: What `load` returned.
+        motifs, rebuild: As for `network`.
+        run: Gives the settings, the sampler and the engine, and takes the findings.
 
-    The other arguments are those of `mr`.
+    Returns:
+        The result, which the run has yet to complete and save.
     """
-    run = Run.of(sampler, settings, seed, device, plugins, out, overwrite)
-    _check_choices(sampler, rebuild)
-    roles = {"traits": traits, "instruments": instruments, "covariates": covariates}
-    data, stored = _load(cohort, roles, moments, map, rebuild, run.notes)
-    model, gibbs = configured(run.registry.method("network"), data, stored, run.settings, run.notes)
-    asked = [] if motifs is None else as_list(motifs)
+    model, sampler = _configured(data, stored, run)
+    asked = [] if motifs is None else listed_values(motifs)
     wanted = {str(each): motif_matrix(each, data.names.traits) for each in asked}
-    options = {"model": asdict(model), "gibbs": asdict(gibbs), "names": data.names._asdict()}
-    files = input_files(cohort=cohort, moments=moments, map=map)
-    folder = _folder(run, {**options, "motifs": wanted, "rebuild": rebuild}, files, data)
-    fit = NetworkFit.run(data, model, gibbs, run.engine, as_published=rebuild == "published")
-    result = NetworkResult(fit, run.notes, wanted)
-    remark_on(fit, run.notes)
-    run.notes.remark(
-        *(f"Motif {text}: probability {result.motif(m):.3f}." for text, m in wanted.items())
-    )
-    if folder is not None:
-        folder.write(result.files)
+    run.open_folder()
+    fit = NetworkPosterior.sample(data, model, sampler, run.engine, rebuild == "published")
+    run.findings.add(*checks.notes(fit))
+    statuses = checks.statuses(fit, run.findings.input_doubts)
+    run.findings.add_flagged(*statuses.findings)
+    result = _result(fit, statuses, asdict(model) | asdict(sampler), wanted)
+    for text, probability in result.motifs.rows():
+        run.findings.add(routine("motif", f"Motif {text}: probability {probability:.3f}."))
     return result
 
 
-def _check_choices(sampler: str, rebuild: str) -> None:
-    if sampler not in ("auto", "gibbs"):
-        raise InputError(f"A network is not sampled with {sampler!r}; choose auto or gibbs.")
-    if rebuild not in RECIPES:
-        raise InputError(f"rebuild is {rebuild!r}; choose {' or '.join(RECIPES)}.")
+def _configured(data: Moments, stored: Mapping[str, object], run: Run) -> tuple[Network, Sampler]:
+    """The model for these data, and its sampler. The user's settings win over stored ones."""
+    stored, given = _in_our_names(stored), _in_our_names(run.settings)
+    sampler = run.sampler_or(ExtendedGibbs())
+    check_all_used(given, [("network", Network), (sampler.name, sampler)])
+    usable, own = (settings_for("network", Network, each) for each in (stored, given))
+    if taken := [f"{key}={value}" for key, value in usable.items() if key not in own]:
+        message = f"Settings from {data.source}: {', '.join(taken)}."
+        run.findings.add(routine("stored-settings", message))
+    if ignored := [key for key in stored if key.removeprefix("network.") not in usable]:
+        message = f"The settings {', '.join(ignored)} do not apply and are unused."
+        run.findings.add(note("unused-option", message, data.source))
+    for_this_input = {"errors": "diagonal"} if data.rebuilt else {}
+    model = configure("network", Network, for_this_input | usable | own)
+    _check_settings(model, data, run.findings)
+    return model.specialise(data.data_set()), configure(sampler.name, sampler, given)
 
 
-def _folder(
-    run: Run, options: Mapping[str, Any], files: Mapping[str, Path], data: Moments
-) -> RunFolder | None:
-    """Unlike `Run.folder`, it records settings as resolved: they have several spellings."""
-    if run.out is None:
-        return None
-    inputs = {**files, **run.plugin_files, "data": [np.array(data.n), data.matrix, data.allowed]}
-    return RunFolder(run.out, "network", options, run.engine.seed, inputs, run.overwrite)
+def _in_our_names(settings: Mapping[str, object]) -> dict[str, object]:
+    names = _MANUALS_NAMES | {column_key(name): name for name in option_names(Network)}
+    found = {}
+    for key, value in settings.items():
+        owner, dot, name = key.rpartition(".")
+        ours = _MANUALS_VALUES.get(column_key(value), value) if isinstance(value, str) else value
+        found[owner + dot + names.get(column_key(name), name)] = ours
+    return found
 
 
-def _load(
-    cohort: Any, roles: dict[str, Any], moments: Any, given_map: Any, rebuild: str, notes: Findings
-) -> tuple[Moments, dict[str, Any]]:
-    """The checked data, and the settings that were stored with them."""
-    individual = any(each is not None for each in (cohort, *roles.values()))
-    if individual == (moments is not None):
-        raise InputError("Give either a cohort with --traits and --instruments, or --moments.")
-    stored: dict[str, Any] = {}
-    if individual:
-        data, warnings = read_cohort(cohort, roles)
-        if given_map is not None and data.names.instruments:
-            data = replace(data, instrument_map=read_map(given_map, data.names))
-    else:
-        data, stored, warnings = read_moments(moments, given_map, rebuild)
-    if given_map is not None and not data.names.instruments:
-        warnings.append("The map is unused, as no instruments were given.")
-    if rebuild != RECIPES[0] and not data.rebuilt:
-        warnings.append("rebuild is unused, as the input is not marginal regressions.")
-    data, mended = data.checked()
-    notes.warn(*warnings, *mended)
-    return data, stored
+def _check_settings(model: Network, data: Moments, findings: Findings) -> None:
+    if data.rebuilt and model.errors != "diagonal":
+        raise InputError(
+            f"{data.source}: marginal regressions say nothing of confounding, so they need "
+            "errors=diagonal. To model confounding, give a cohort or the second moments.",
+            "bad-setting",
+        )
+    if model.select_instruments is not None and not data.names.instruments:
+        message = "select_instruments is unused, as no instruments were given."
+        findings.add(note("unused-option", message))
+    for ratio in ("nu1", "nu2"):
+        if getattr(model, ratio) >= 1 and model.prior == "spike-and-slab":
+            message = f"{ratio} is 1 or more, so the spike is no narrower than the slab"
+            findings.add(doubt("wide-spike", message))
+
+
+def _result(
+    fit: NetworkPosterior,
+    statuses: checks.Statuses,
+    settings: dict[str, object],
+    motifs: dict[str, np.ndarray],
+) -> NetworkResult:
+    """The tables, in the units of the input."""
+    data, by_equation = fit.data, {"status": statuses.equations[:, None]}
+    pairs = ~np.eye(len(data.names.traits), dtype=bool)
+    every_covariate = np.ones((len(pairs), len(data.names.covariates)), bool)
+    traits = {
+        "trait": np.array(data.names.traits, object),
+        "sd": data.sd_of("traits"),
+        "own_instruments": fit.own_instruments,
+        "instrument_f": fit.instrument_f,
+        "error_variance_ratio": fit.error_variances,
+    }
+    return NetworkResult(
+        table=_effects(data, fit.edges | {"status": statuses.edges}, "traits", pairs),
+        total_effects=_effects(data, fit.totals | {"status": statuses.totals}, "traits", pairs),
+        instruments=_effects(data, fit.instruments | by_equation, "instruments", data.allowed),
+        covariates=_effects(data, fit.covariates | by_equation, "covariates", every_covariate),
+        errors=_errors(fit, statuses),
+        traits=frame_of(traits),
+        asked_motifs=motifs,
+        diagnostics=checks.diagnostics(fit),
+        settings=settings,
+        people=data.n,
+        standardised_draws={
+            name: fit.draws[name] for name in ("A", "A_included", "log_likelihood")
+        },
+    )
+
+
+def _effects(
+    data: Moments, found: Summary, role: str, shown: Bool[np.ndarray, "target source"]
+) -> pl.DataFrame:
+    """A row for each effect that is `shown`, of a variable with this role on a trait."""
+    units = data.sd_of("traits")[:, None] / data.sd_of(role)
+    found = {name: each * units if name in _IN_UNITS else each for name, each in found.items()}
+    return _rows(found, getattr(data.names, role), data.names.traits, shown)
+
+
+def _errors(fit: NetworkPosterior, statuses: checks.Statuses) -> pl.DataFrame:
+    names, sd = fit.data.names.traits, fit.data.sd_of("traits")
+    diagonal = np.eye(len(sd), dtype=bool)
+    found = {name: each * sd * sd[:, None] for name, each in summarise(fit.draws["Sigma"]).items()}
+    if "link_probability" in fit.draws:
+        found["probability"] = np.where(diagonal, np.nan, fit.mean("link_probability"))
+    each = statuses.equations
+    found["status"] = np.array([[max(a, b, key=len) for b in each] for a in each], object)
+    shown = diagonal if fit.model.errors == "diagonal" else np.tri(len(sd), dtype=bool)
+    return _rows(found, names, names, shown).rename({"source": "trait", "target": "other"})
+
+
+def _rows(
+    found: Summary,
+    sources: tuple[str, ...],
+    targets: tuple[str, ...],
+    shown: Bool[np.ndarray, "target source"],
+) -> pl.DataFrame:
+    source, target = np.nonzero(shown.T)
+    columns = {
+        "source": np.array(sources, object)[source],
+        "target": np.array(targets, object)[target],
+    }
+    for name in (name for name in (*_FIRST_COLUMNS, *found) if name in found):
+        columns[name] = np.broadcast_to(found[name], shown.shape)[target, source]
+    return frame_of(columns)

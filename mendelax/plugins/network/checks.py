@@ -1,15 +1,26 @@
-"""A fitted network's diagnostics, the statuses that follow from them, and its warnings."""
+"""What could be wrong with a fitted network: doubts and the statuses they give, and notes.
 
-from collections.abc import Iterator
-from typing import Any
+To add a check, yield a `_Doubt` from `_doubts`, with the effects that it concerns.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Bool, Shaped
 
-from mendelax.findings import OK, Findings
-from mendelax.plugins.network.fit import NetworkFit
-from mendelax.plugins.network.graphs import mirrors, on_paths, spectral_radii, unidentified
-from mendelax.plugins.network.moments import exclusive
-from mendelax.plugins.network.rgm.pull import PULLED
+from mendelax.findings import OK, Finding, doubt, note, routine, with_doubt
+from mendelax.plugins.network.graphs import (
+    EdgeMask,
+    Mirror,
+    mirrors,
+    on_paths,
+    spectral_radii,
+    unidentified,
+)
+from mendelax.plugins.network.posterior import NetworkPosterior
+from mendelax.plugins.network.shift import SHIFTED
 from mendelax.report.words import counted, joined, number
 from mendelax.samplers.convergence import halves_gap
 from mendelax.samplers.extended import convergence_doubts
@@ -21,167 +32,195 @@ _LARGEST_GAP, _GAP_ERRORS = 0.2, 4
 _NEARLY_UNSTABLE, _LARGEST_SHARE_NEARLY_UNSTABLE = 0.95, 0.025
 
 
-def diagnostics(fit: NetworkFit) -> dict[str, Any]:
+class Statuses(NamedTuple):
+    """The status of every row of a network's tables.
+
+    Attributes:
+        edges, totals: Of the direct and of the total effects.
+        equations: Of the rest of each trait's equation, which is as sound as its worst edge.
+        findings: The doubts about the fit that are in these statuses.
+    """
+
+    edges: Shaped[np.ndarray, "target source"]
+    totals: Shaped[np.ndarray, "target source"]
+    equations: Shaped[np.ndarray, " trait"]
+    findings: list[Finding]
+
+
+class _Doubt(NamedTuple):
+    """A doubt, and the direct and the total effects that it concerns. True means all of them."""
+
+    finding: Finding
+    edges: EdgeMask | bool = True
+    totals: EdgeMask | bool = True
+
+
+def statuses(fit: NetworkPosterior, input_doubts: Sequence[Finding]) -> Statuses:
+    """Put every doubt in the status of the rows that it concerns.
+
+    Args:
+        fit: The posterior to check.
+        input_doubts: About the data or the settings. They concern every row.
+
+    Returns:
+        The statuses, and the doubts that were found here.
+    """
+    pairs = ~np.eye(len(fit.data.names.traits), dtype=bool)
+    found = [each for each in _doubts(fit) if (pairs & (each.edges | each.totals)).any()]
+    edges, totals = np.full((2, *pairs.shape), OK, object)
+    for each in (*map(_Doubt, input_doubts), *found):
+        for status, concerned in ((edges, pairs & each.edges), (totals, pairs & each.totals)):
+            status[concerned] = [with_doubt(old, each.finding.message) for old in status[concerned]]
+
+    def with_count(each: _Doubt) -> Finding:
+        return replace(
+            each.finding, concerns=f"{(pairs & each.edges).sum():,} of {pairs.sum():,} edges"
+        )
+
+    equations = np.array([max(row, key=len) for row in edges], object)
+    return Statuses(edges, totals, equations, [with_count(each) for each in found])
+
+
+def _doubts(fit: NetworkPosterior) -> Iterator[_Doubt]:
+    yield from map(_Doubt, _whole_fit_doubts(fit))
+    traits, selected = fit.data.names.traits, fit.edges["selected"]
+    # Row i of the first marks the edges from trait i, and row i of the second those into it.
+    is_source = np.eye(len(traits), dtype=bool)[:, None, :]
+    is_target = is_source.swapaxes(1, 2)
+
+    blamed = unidentified(fit.acting, selected)
+    # A trait's total effects need only an instrument of its own.
+    lacking = (fit.own_instruments == 0) & (blamed >= 0).any()
+    for i, trait in enumerate(traits):
+        found = doubt("not-identified", f"not identified: {trait} has no instrument of its own")
+        yield _Doubt(found, blamed == i, is_source[i] & lacking[i])
+
+    for i in np.flatnonzero(fit.instrument_f < _LEAST_F).tolist():
+        found = doubt("weak-instruments", f"weak instruments for {traits[i]}")
+        yield _Doubt(found, is_source[i], is_source[i])
+
+    shifted = fit.shift.flagged
+    yield _Doubt(doubt("prior-shift", SHIFTED), shifted, on_paths(shifted, selected))
+
+    for i in np.flatnonzero(fit.error_variances > _LARGEST_VARIANCE_RATIO).tolist():
+        message = (
+            f"weakly identified: the error variance of {traits[i]} is over "
+            f"{_LARGEST_VARIANCE_RATIO} times the trait's own"
+        )
+        yield _Doubt(doubt("inflated-error", message), is_target[i], is_target[i])
+
+    for mirror in _mirrors(fit):
+        if not _is_ruled_out(mirror, fit):
+            message = f"the loop {_loop_text(mirror, fit)} fits as well reversed: give a map"
+            # Every equation in the loop changes.
+            in_loop = np.isin(np.arange(len(traits)), mirror.loop)
+            yield _Doubt(doubt("mirrored-loop", message), in_loop[:, None])
+
+
+def _whole_fit_doubts(fit: NetworkPosterior) -> Iterator[Finding]:
+    yield from convergence_doubts(fit.chains.convergence)
+    gaps, errors = halves_gap(fit.draws["A_included"])
+    if (gaps > np.maximum(_LARGEST_GAP, _GAP_ERRORS * errors)).any():
+        yield doubt("halves-disagree", "the halves of the chains disagree")
+    near_limit = (fit.radii > _NEARLY_UNSTABLE).mean() > _LARGEST_SHARE_NEARLY_UNSTABLE
+    if near_limit and fit.model.stable and fit.acting.any():
+        yield doubt("stability-limit", "held at the limit of stability")
+    if fit.as_published:
+        message = "the published rebuild can make false edges and narrow intervals"
+        yield doubt("published-rebuild", message)
+    if fit.radius >= 1:
+        yield doubt("unstable-network", "the network is unstable")
+
+
+def notes(fit: NetworkPosterior) -> Iterator[Finding]:
+    """What is worth knowing of a fit, and the remedies that are too long for a status."""
+    names, convergence = fit.data.names, fit.chains.convergence
+    yield routine(
+        "sampled",
+        f"network: {len(fit.draws['A'])} chains of {fit.chains.sweeps:,} sweeps; least ESS "
+        f"{convergence.least_ess:,.0f}, worst R-hat {convergence.worst_rhat:.3f}; "
+        f"{counted(int(fit.edges['selected'].sum()), 'edge')} selected.",
+    )
+    if fit.model.prior == "spike-and-slab":
+        yield routine(
+            "uncalibrated-prior",
+            "Under this prior an absent edge can have a probability above 0.5: read `selected`, "
+            "or use prior=point-mass for calibrated probabilities.",
+        )
+    if fit.data.rebuilt:
+        message = "Marginal regressions are fitted on the premise that nothing is confounded."
+        yield routine("assumed-unconfounded", message)
+    if idle := _those(names.instruments, fit.data.allowed.sum(axis=0) == 0):
+        yield routine(
+            "idle-instruments", f"The map gives no trait to {idle}, so they play no part."
+        )
+    for mirror in _mirrors(fit):
+        if _is_ruled_out(mirror, fit):
+            yield routine(
+                "unstable-mirror",
+                f"A mirrored solution fits as well, with the loop {_loop_text(mirror, fit)} "
+                f"reversed and effects of up to {number(np.abs(mirror.edges).max(), 2)} SD. It is "
+                "unstable, so it is left out.",
+            )
+    if convergence_doubts(convergence):
+        message = (
+            "The chains have not converged. Raise gibbs.most_sweeps, or give an instrument map."
+        )
+        yield note("longer-chains-needed", message)
+    if not names.instruments:
+        message = (
+            "Without instruments no edge is identified, and the prior decides their directions."
+        )
+        yield note("no-instruments", message)
+    elif lacking := _those(names.traits, fit.own_instruments == 0):
+        message = f"No instrument acts only on {lacking}, so some edges may not be identified."
+        yield note("no-own-instrument", message)
+    # No doubt by itself: if it slowed the chains enough to matter, their ESS shows it.
+    if (accepted := _edge_acceptance(fit)) < _LEAST_ACCEPTANCE:
+        yield note("low-acceptance", f"Only {accepted:.1f}% of the moves of edges were accepted.")
+
+
+def diagnostics(fit: NetworkPosterior) -> dict[str, int | float]:
     """Numbers about the whole fit. Acceptance rates are percentages."""
-    chains, (gaps, errors) = fit.chains, halves_gap(fit.draws["A_included"])
-    found = chains.convergence._asdict() | {
-        "chains": fit.gibbs.chains,
-        "sweeps_per_chain": chains.sweeps,
-        "draws_per_chain": fit.draws["A"].shape[1],
-        "spectral_radius": float(spectral_radii(fit.edges["estimate"])),
+    gaps, errors = halves_gap(fit.draws["A_included"])
+    chains, draws = fit.draws["A"].shape[:2]
+    found = fit.chains.convergence._asdict() | {
+        "chains": chains,
+        "sweeps_per_chain": fit.chains.sweeps,
+        "draws_per_chain": draws,
+        "spectral_radius": fit.radius,
         "probability_stable": float((fit.radii < 1).mean()),
         "halves_max_difference": float(gaps.max()),
         "halves_mcse": float(errors.flat[gaps.argmax()]),
-        "edge_acceptance": _acceptance(fit),
+        "edge_acceptance": _edge_acceptance(fit),
     }
     if fit.data.names.instruments:
-        moved = chains.moved["instrument_value"][fit.data.own >= 0]
+        moved = fit.chains.moved["instrument_value"][fit.data.own >= 0]
         found["instrument_acceptance"] = 100 * float(moved.mean())
-    for part, letter in (("edge", "A"), ("instrument", "B")):
+    for prior, letter in (("edge", "A"), ("instrument", "B")):
         for shared in ("threshold", "rate"):
             if f"{letter}_{shared}" in fit.draws:
-                found[f"{part}_{shared}"] = float(fit.mean(f"{letter}_{shared}"))
+                found[f"{prior}_{shared}"] = float(fit.mean(f"{letter}_{shared}"))
     return found
 
 
-def instrument_f(fit: NetworkFit) -> np.ndarray:
-    """NaN where instruments are selected: they were chosen for being strong."""
-    unknown = np.full(len(fit.data.allowed), np.nan)
-    return unknown if fit.model.select_instruments else fit.data.instrument_f()
+def _mirrors(fit: NetworkPosterior) -> list[Mirror]:
+    """A map that rules any effect out also tells a loop from its reverse."""
+    return mirrors(fit.edges["estimate"], fit.edges["selected"]) if fit.data.allowed.all() else []
 
 
-def own_instruments(fit: NetworkFit) -> np.ndarray:
-    """How many instruments act on each trait alone."""
-    return exclusive(_acting(fit)).sum(axis=1)
+def _is_ruled_out(mirror: Mirror, fit: NetworkPosterior) -> bool:
+    return bool(spectral_radii(mirror.edges) >= 1 > fit.radius)
 
 
-def fit_faults(fit: NetworkFit) -> list[str]:
-    """Why none of its numbers can be trusted."""
-    gaps, errors = halves_gap(fit.draws["A_included"])
-    pressing = (fit.radii > _NEARLY_UNSTABLE).mean() > _LARGEST_SHARE_NEARLY_UNSTABLE
-    applies = {
-        "the halves of the chains disagree": (
-            gaps > np.maximum(_LARGEST_GAP, _GAP_ERRORS * errors)
-        ).any(),
-        "held at the limit of stability": pressing and fit.model.stable and _acting(fit).any(),
-        "the published rebuild can make false edges and narrow intervals": fit.as_published,
-    }
-    return [
-        *(e.message for e in convergence_doubts(fit.chains.convergence)),
-        *(fault for fault in applies if applies[fault]),
-    ]
+def _loop_text(mirror: Mirror, fit: NetworkPosterior) -> str:
+    return " > ".join(fit.data.names.traits[each] for each in (*mirror.loop, mirror.loop[0]))
 
 
-def edge_statuses(fit: NetworkFit) -> np.ndarray:
-    blamed = unidentified(_acting(fit), fit.edges["selected"])
-    return _statuses(fit, blamed, fit.pull.flagged, fit_faults(fit))
-
-
-def total_statuses(fit: NetworkFit) -> np.ndarray:
-    """A trait's total effects need only an instrument of its own, and a network that settles."""
-    lacking = np.where(own_instruments(fit) == 0, np.arange(len(fit.data.allowed)), -1)
-    blamed = unidentified(_acting(fit), fit.edges["selected"])
-    blamed = np.where((blamed >= 0).any(), np.broadcast_to(lacking, blamed.shape), -1)
-    unstable = ["the network is unstable"] * bool(spectral_radii(fit.edges["estimate"]) >= 1)
-    pulled = on_paths(fit.pull.flagged, fit.edges["selected"])
-    return _statuses(fit, blamed, pulled, fit_faults(fit) + unstable)
-
-
-def equation_statuses(fit: NetworkFit) -> np.ndarray:
-    """For each trait, the status of the rest of its equation, which is as sound as its edges."""
-    by_edge = edge_statuses(fit)
-    np.fill_diagonal(by_edge, OK)
-    return np.array([max(row, key=len) for row in by_edge], object)
-
-
-def remark_on(fit: NetworkFit, notes: Findings) -> None:
-    chains, selected = fit.chains, int(fit.edges["selected"].sum())
-    notes.remark(
-        f"network: {fit.gibbs.chains} chains of {chains.sweeps:,} sweeps; least ESS "
-        f"{chains.convergence.least_ess:,.0f}, worst R-hat {chains.convergence.worst_rhat:.3f}; "
-        f"{counted(selected, 'edge')} selected."
-    )
-    if fit.model.prior == "spike-and-slab":
-        notes.remark(
-            "Under this prior an absent edge can have a probability above 0.5: read `selected`, "
-            "or use prior=point-mass for calibrated probabilities."
-        )
-    if fit.data.rebuilt:
-        notes.remark("Marginal regressions are fitted on the premise that nothing is confounded.")
-    if idle := _named(fit.data.names.instruments, ~fit.data.allowed.any(axis=0)):
-        notes.remark(f"The map gives no trait to {idle}, so they play no part.")
-    if fit.data.allowed.all():
-        _remark_on_mirrors(fit, notes)
-    notes.warn(*(f"network: {fault}." for fault in fit_faults(fit)), *_warnings(fit))
-
-
-def _warnings(fit: NetworkFit) -> Iterator[str]:
-    traits = fit.data.names.traits
-    if convergence_doubts(fit.chains.convergence):
-        yield "The chains have not converged. Raise gibbs.most_sweeps, or give an instrument map."
-    if not fit.data.names.instruments:
-        yield "Without instruments no edge is identified, and the prior decides their directions."
-    elif lacking := _named(traits, own_instruments(fit) == 0):
-        yield f"No instrument acts only on {lacking}, so some edges may not be identified."
-    if weak := _named(traits, instrument_f(fit) < _LEAST_F):
-        yield f"The instruments of {weak} are weak (F below {_LEAST_F})."
-    if pulled := int(fit.pull.flagged.sum()):
-        yield (
-            f"The prior that few pairs of traits are confounded shifts {counted(pulled, 'edge')}. "
-            "Repeat with --set errors=inverse-wishart."
-        )
-    if (radius := spectral_radii(fit.edges["estimate"])) >= 1:
-        yield f"The network is unstable (spectral radius {radius:.2f}): its loops never settle."
-    if inflated := _named(traits, np.diag(fit.mean("Sigma")) > _LARGEST_VARIANCE_RATIO):
-        yield (
-            f"The error variance of {inflated} is over {_LARGEST_VARIANCE_RATIO} times the "
-            "trait's own, a sign of weak identification."
-        )
-    if (accepted := _acceptance(fit)) < _LEAST_ACCEPTANCE:
-        yield f"Only {accepted:.1f}% of the moves of edges were accepted."
-
-
-def _remark_on_mirrors(fit: NetworkFit, notes: Findings) -> None:
-    traits, estimate = fit.data.names.traits, fit.edges["estimate"]
-    for loop, mirrored in mirrors(estimate, fit.edges["selected"]):
-        path, radius = (
-            " > ".join(traits[each] for each in (*loop, loop[0])),
-            spectral_radii(mirrored),
-        )
-        found = (
-            f"A mirrored solution fits as well, with the loop {path} reversed and effects of up "
-            f"to {number(np.abs(mirrored).max(), 2)} SD"
-        )
-        if radius >= 1 > spectral_radii(estimate):
-            notes.remark(f"{found}. It is unstable, so it is left out.")
-        else:
-            notes.warn(f"{found}. Stability does not rule it out; an instrument map would.")
-
-
-def _acting(fit: NetworkFit) -> np.ndarray:
-    """The map that the fit rests on."""
-    return fit.instruments["selected"] if fit.model.select_instruments else fit.data.allowed
-
-
-def _acceptance(fit: NetworkFit) -> float:
+def _edge_acceptance(fit: NetworkPosterior) -> float:
     moved = fit.chains.moved["edge_value"]
     return 100 * float(moved[~np.eye(len(moved), dtype=bool)].mean())
 
 
-def _statuses(
-    fit: NetworkFit, blamed: np.ndarray, pulled: np.ndarray, faults: list[str]
-) -> np.ndarray:
-    traits, weak = fit.data.names.traits, instrument_f(fit) < _LEAST_F
-    statuses = np.empty(blamed.shape, object)
-    for (target, source), culprit in np.ndenumerate(blamed):
-        own = [f"not identified: {traits[culprit]} has no instrument of its own"] * bool(
-            culprit >= 0
-        )
-        own += [f"weak instruments for {traits[source]}"] * bool(weak[source])
-        own += [PULLED] * bool(pulled[target, source])
-        statuses[target, source] = "; ".join(faults + own) or OK
-    return statuses
-
-
-def _named(names: tuple[str, ...], which: Any) -> str:
+def _those(names: Sequence[str], which: Bool[np.ndarray, " name"]) -> str:
     return joined(name for name, chosen in zip(names, which, strict=True) if chosen)

@@ -1,23 +1,25 @@
 """Graph recovery: how well the edges of random sparse networks are found."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import Any, ClassVar
+from typing import ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jaxtyping import Bool, Float, Shaped
 
 from mendelax.findings import OK
 from mendelax.kernel.data import DataSets
 from mendelax.kernel.design import Batch, Design, FitMethod, Replicate
 from mendelax.kernel.engine import Engine
 from mendelax.kernel.metrics import Scores, average
-from mendelax.kernel.sampler import ChainDraws, Convergence
+from mendelax.kernel.sampler import ChainDraws, Convergence, Sampler
 from mendelax.kernel.settings import configure, require
-from mendelax.plugins.network.rgm.model import Network
-from mendelax.plugins.network.rgm.pull import pull_on
-from mendelax.plugins.network.rgm.system import spectral_radius
+from mendelax.plugins.network.graphs import EdgeMask, Effects
+from mendelax.plugins.network.model import Network
+from mendelax.plugins.network.shift import prior_shift
+from mendelax.plugins.network.system import spectral_radius
 from mendelax.samplers.extended import ExtendedGibbs, convergence_doubts
 
 _LARGEST_RADIUS = 0.8
@@ -66,50 +68,65 @@ class GraphRecovery(Design):
         return self.people * self.traits
 
     def generate(self, key: Array) -> Replicate:
-        p, count, keys = self.traits, self.traits * self.instruments, jax.random.split(key, 4)
-        present = (jax.random.uniform(keys[0], (p, p)) < self.density) & ~np.eye(p, dtype=bool)
-        sizes = jax.random.normal(keys[1], (p, p))
+        traits, variants = self.traits, self.traits * self.instruments
+        edge_key, size_key, genotype_key, noise_key = jax.random.split(key, 4)
+        drawn = jax.random.uniform(edge_key, (traits, traits)) < self.density
+        present = drawn & ~np.eye(traits, dtype=bool)
+        sizes = jax.random.normal(size_key, (traits, traits))
         edges = self.effect * present * sizes
         edges *= jnp.minimum(1, _LARGEST_RADIUS / spectral_radius(edges))
-        genotypes = (jax.random.uniform(keys[2], (2, count, self.people)) < 0.5).sum(axis=0) - 1.0
-        scores = genotypes.reshape(p, self.instruments, -1).sum(axis=1) / (count / p / 2) ** 0.5
-        noise = jax.random.normal(keys[3], (p + 1, self.people))
-        shared = jnp.sign(jnp.diag(sizes))[:, None] * noise[p]
-        errors = self.confounding**0.5 * shared + (1 - self.confounding) ** 0.5 * noise[:p]
-        own = self.heritability**0.5 * scores + (1 - self.heritability) ** 0.5 * errors
-        traits = jnp.linalg.solve(jnp.eye(p) - edges, own)
-        sd, every = traits.std(axis=1), np.arange(count)
+        alleles = jax.random.uniform(genotype_key, (2, variants, self.people)) < 0.5
+        genotypes = alleles.sum(axis=0) - 1.0
+        scores = genotypes.reshape(traits, self.instruments, -1).sum(axis=1)
+        scores /= (self.instruments / 2) ** 0.5
+        noise = jax.random.normal(noise_key, (traits + 1, self.people))
+        # The last row is the confounder. The unused diagonal of `sizes` gives it a sign per trait.
+        shared = jnp.sign(jnp.diag(sizes))[:, None] * noise[traits]
+        errors = self.confounding**0.5 * shared + (1 - self.confounding) ** 0.5 * noise[:traits]
+        inputs = self.heritability**0.5 * scores + (1 - self.heritability) ** 0.5 * errors
+        values = jnp.linalg.solve(jnp.eye(traits) - edges, inputs)
+        sd, every = values.std(axis=1), np.arange(variants)
+        own = every.reshape(traits, -1) if self.known_map else np.tile(every, (traits, 1))
         constants = {
             "n": jnp.asarray(self.people, float),
-            "own": jnp.asarray(every.reshape(p, -1) if self.known_map else np.tile(every, (p, 1))),
-            "moments": jnp.corrcoef(jnp.vstack([traits, genotypes])),
+            "own": jnp.asarray(own),
+            "moments": jnp.corrcoef(jnp.vstack([values, genotypes])),
         }
         return Replicate({"sd": sd}, {"A": edges * sd / sd[:, None]}, constants)
 
-    def methods(self, registered: Mapping[str, Any], columns: Collection[str]) -> dict[str, Any]:
+    def methods(
+        self, registered: Mapping[str, object], columns: Collection[str]
+    ) -> dict[str, object]:
         return {
             "network": Network,
             "network-point-mass": Network(prior="point-mass"),
             "network-threshold": Network(prior="threshold"),
         }
 
-    def usual_methods(self, accepted: Mapping[str, Any]) -> Sequence[str]:
+    def usual_methods(self, accepted: Mapping[str, object]) -> Sequence[str]:
         return ["network", "network-point-mass"]
 
-    def assess(self, name: str, method: Any, batch: Batch, fit: FitMethod) -> Scores:
-        model, lanes = method.specialise(batch.sets), range(len(batch.sets))
-        gibbs = configure(ExtendedGibbs.name, _SAMPLER, fit.settings)
-        groups = ([batch.sets.only(n) for n in lanes[at : at + _GROUP]] for at in lanes[::_GROUP])
-        fits = [each for sets in groups for each in _fit_together(model, sets, gibbs, fit.engine)]
+    def assess(self, name: str, method: Network, batch: Batch, fit: FitMethod) -> Scores:
+        model = method.specialise(batch.sets)
+        sampler = configure(ExtendedGibbs.name, _SAMPLER, fit.settings)
+        sets = [batch.sets.only(lane) for lane in range(len(batch.sets))]
+        groups = (sets[first : first + _GROUP] for first in range(0, len(sets), _GROUP))
+        fits = [
+            each for group in groups for each in _fit_together(model, group, sampler, fit.engine)
+        ]
+        status = np.array([status for _, status in fits], object)
+        # From here on, arrays are (replicate, edge).
         pairs = ~np.eye(self.traits, dtype=bool)
-        found = np.stack([each for each, _ in fits], 1)[:, :, pairs]
-        (estimate, lower, upper, probability), (selected, shifted) = found[:4], found[4:] > 0
+        estimate, lower, upper, probability, selected, shifted = (
+            np.stack(matrices)[:, pairs]
+            for matrices in zip(*(edges for edges, _ in fits), strict=True)
+        )
         truth = batch.truth["A"][:, pairs]
-        present, status = truth != 0, np.array([status for _, status in fits], object)
+        present = truth != 0
         covered = (lower <= truth) & (truth <= upper)
-        ahead = np.sign(probability[:, :, None] - probability[:, None]) / 2 + 0.5
+        ranks_higher = np.sign(probability[:, :, None] - probability[:, None]) / 2 + 0.5
         values = {
-            "auc": _share(ahead, present[:, :, None] & ~present[:, None]),
+            "auc": _share(ranks_higher, present[:, :, None] & ~present[:, None]),
             "power": _share(selected, present),
             "false_selected": _share(selected, ~present),
             "false_above_half": _share(probability > 0.5, ~present),
@@ -125,9 +142,9 @@ class GraphRecovery(Design):
             values[f"excess_{each + 1}"] = ((probability - present) * (bins == each)).mean(axis=1)
         return Scores(values, status, ~np.isfinite(values["mse"]))
 
-    def summarise(self, scores: Mapping[str, np.ndarray]) -> list[dict[str, Any]]:
+    def summarise(self, scores: Mapping[str, np.ndarray]) -> list[dict[str, object]]:
         """`calibration_error` is the mean gap between probability and truth, in five bins."""
-        row: dict[str, Any] = {}
+        row: dict[str, object] = {}
         excess = {name: each for name, each in scores.items() if name.startswith("excess_")}
         for name in (name for name in scores if name not in excess):
             defined = scores[name][~np.isnan(scores[name])]
@@ -135,37 +152,50 @@ class GraphRecovery(Design):
         return [row | {"calibration_error": sum(abs(each.mean()) for each in excess.values())}]
 
 
-def _fit_together(
-    model: Network, sets: list[DataSets], gibbs: ExtendedGibbs, engine: Engine
-) -> Iterator[tuple[np.ndarray, str]]:
-    """For each set, a stack of matrices about its edges, and its status."""
+class _Edges(NamedTuple):
+    """What one replicate's fit says of each edge."""
 
-    def apart(draws: ChainDraws) -> Iterator[ChainDraws]:
-        for first in range(0, len(draws["A"]), gibbs.chains):
-            yield {name: each[first : first + gibbs.chains] for name, each in draws.items()}
+    estimate: Effects
+    lower: Effects
+    upper: Effects
+    probability: Effects
+    selected: EdgeMask
+    shifted: EdgeMask
+
+
+def _fit_together(
+    model: Network, sets: list[DataSets], sampler: Sampler, engine: Engine
+) -> Iterator[tuple[_Edges, str]]:
+    """Sample until the slowest data set has converged, and give each one's edges and status."""
+
+    def by_set(draws: ChainDraws) -> Iterator[ChainDraws]:
+        chains = len(draws["A"]) // len(sets)
+        for first in range(0, len(draws["A"]), chains):
+            yield {name: each[first : first + chains] for name, each in draws.items()}
 
     def worst(draws: ChainDraws) -> Convergence:
-        ess, rhat, mcse = np.array([model.judge(own) for own in apart(draws)]).T
+        ess, rhat, mcse = np.array([model.judge(own) for own in by_set(draws)]).T
         return Convergence(ess.min(), rhat.max(), mcse.max())
 
-    for one, own in zip(
-        sets, apart(gibbs.run_chains(model, sets, engine, worst).draws), strict=True
-    ):
-        yield (
-            _edges(model, one, own),
-            "; ".join(each.message for each in convergence_doubts(model.judge(own))) or OK,
-        )
+    together = sampler.run_chains(model, sets, engine, worst).draws
+    for one, draws in zip(sets, by_set(together), strict=True):
+        doubts = convergence_doubts(model.judge(draws))
+        yield _edges(model, one, draws), "; ".join(each.message for each in doubts) or OK
 
 
-def _edges(model: Network, one: DataSets, draws: ChainDraws) -> np.ndarray:
-    """The estimates, interval ends and probabilities, and which edges are selected and shifted."""
-    ends = np.quantile(draws["A"], (0.025, 0.975), axis=(0, 1))
-    estimate, probability = (draws[name].mean(axis=(0, 1)) for name in ("A", "A_probability"))
-    pull = pull_on(model, draws, {name: each[0] for name, each in one.constants.items()})
-    return np.stack([estimate, *ends, probability, pull.selected(probability, *ends), pull.flagged])
+def _edges(model: Network, one: DataSets, draws: ChainDraws) -> _Edges:
+    lower, upper = np.quantile(draws["A"], (0.025, 0.975), axis=(0, 1))
+    estimate, probability = (
+        draws[name].mean(axis=(0, 1)).astype(float) for name in ("A", "A_probability")
+    )
+    shift = prior_shift(model, draws, {name: each[0] for name, each in one.constants.items()})
+    selected = shift.selected(probability, lower, upper)
+    return _Edges(estimate, lower, upper, probability, selected, shift.flagged)
 
 
-def _share(values: np.ndarray, among: np.ndarray) -> np.ndarray:
+def _share(
+    values: Shaped[np.ndarray, " replicate *edge"], among: Bool[np.ndarray, " replicate *edge"]
+) -> Float[np.ndarray, " replicate"]:
     """For each replicate, the mean of some of its values. NaN if there are none."""
     axes = tuple(range(1, values.ndim))
     with np.errstate(invalid="ignore"):

@@ -1,12 +1,22 @@
 """What follows from a network's graph. Entry [i, j] of a matrix is the edge from j to i."""
 
+import re
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple
+from xml.etree import ElementTree
 
 import numpy as np
+import polars as pl
+from jaxtyping import Bool, Float, Int
 
 from mendelax.errors import InputError
+
+Effects = Float[np.ndarray, "target source"]
+EdgeMask = Bool[np.ndarray, "target source"]
+Motif = str | Sequence[Sequence[str]] | Sequence[Sequence[int]] | np.ndarray
+
+_NOT_XML = re.compile("[\x00-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
 class Mirror(NamedTuple):
@@ -17,40 +27,48 @@ class Mirror(NamedTuple):
     """
 
     loop: tuple[int, ...]
-    edges: np.ndarray
+    edges: Effects
 
 
-def is_selected(probability: np.ndarray, lower: np.ndarray, upper: np.ndarray) -> np.ndarray:
+def is_selected(probability: Effects, lower: Effects, upper: Effects) -> EdgeMask:
     """More likely in the model than not, and with an interval that excludes zero."""
     return (probability > 0.5) & ((lower > 0) | (upper < 0))
 
 
-def spectral_radii(edges: np.ndarray) -> np.ndarray:
+def spectral_radii(edges: Float[np.ndarray, "*draw target source"]) -> Float[np.ndarray, " *draw"]:
+    """The largest size of an eigenvalue. From one up, a network's loops never settle."""
     return np.abs(np.linalg.eigvals(edges)).max(axis=-1)
 
 
-def total_effects(edges: np.ndarray) -> np.ndarray:
+def total_effects(
+    edges: Float[np.ndarray, "*draw target source"],
+) -> Float[np.ndarray, "*draw target source"]:
     """The change in trait i, by all paths, when trait j is held one unit higher."""
     response = np.linalg.inv(np.eye(edges.shape[-1], dtype=edges.dtype) - edges)
     return response / np.diagonal(response, axis1=-2, axis2=-1)[..., None, :]
 
 
-def on_paths(edges: np.ndarray, graph: np.ndarray) -> np.ndarray:
+def on_paths(edges: EdgeMask, graph: EdgeMask) -> EdgeMask:
     """The pairs that are joined by a path through one of some edges, and otherwise in the graph."""
     reaches = np.linalg.matrix_power(graph | np.eye(len(graph), dtype=bool), len(graph))
     return reaches @ edges @ reaches
 
 
-def unidentified(allowed: np.ndarray, graph: np.ndarray) -> np.ndarray:
-    """For each edge, the trait whose lack of instruments leaves it undetermined, or -1.
+def unidentified(
+    allowed: Bool[np.ndarray, "trait instrument"], graph: EdgeMask
+) -> Int[np.ndarray, "target source"]:
+    """Find the edges that the instruments leave undetermined.
 
     By the rank condition, equation i may be mixed with any combination of the others that brings
     in no instrument excluded from it. That changes the edges from those traits and from their
     parents, and if trait i is such a parent, the scale of the whole equation.
 
     Args:
-        allowed: (trait, instrument).
+        allowed: Which instruments act on which traits.
         graph: The edges known to be present.
+
+    Returns:
+        For each edge, the trait whose lack of instruments is the cause, or -1 if it is determined.
     """
     traits = len(allowed)
     # Any effects in general position have the rank of the map.
@@ -69,8 +87,16 @@ def unidentified(allowed: np.ndarray, graph: np.ndarray) -> np.ndarray:
     return blamed
 
 
-def mirrors(edges: np.ndarray, graph: np.ndarray) -> list[Mirror]:
-    """One for the shortest loop through each trait: each equation solved for the trait before."""
+def mirrors(edges: Effects, graph: EdgeMask) -> list[Mirror]:
+    """Reverse the shortest loop through each trait, by solving each equation for the trait before.
+
+    Args:
+        edges: The estimated effects.
+        graph: The edges known to be present.
+
+    Returns:
+        A mirrored solution for each distinct loop.
+    """
     from scipy.sparse.csgraph import shortest_path
 
     lengths, previous = shortest_path(graph.T.copy(), unweighted=True, return_predecessors=True)
@@ -87,30 +113,74 @@ def mirrors(edges: np.ndarray, graph: np.ndarray) -> list[Mirror]:
     return list(found.values())
 
 
-def motif_matrix(motif: Any, traits: Sequence[str]) -> np.ndarray:
-    """From text such as "a>b>c,c>a", from (source, target) pairs, or from a binary matrix."""
+def motif_matrix(motif: Motif, traits: Sequence[str]) -> EdgeMask:
+    """A motif's edges, from text such as "a>b>c,c>a", (source, target) pairs or a binary matrix."""
     if isinstance(motif, str):
         paths = (path.replace("->", ">").split(">") for path in motif.split(",") if path.strip())
         motif = [pair for path in paths for pair in (pairwise(path) if path[1:] else [path])]
     if all(isinstance(name, str) for pair in motif for name in np.ravel(pair)):
-        matrix = _from_pairs(motif, traits)
+        matrix = _from_pairs([list(map(str, pair)) for pair in motif], traits)
     elif (matrix := np.array(motif, object)).shape != (len(traits),) * 2:
-        raise InputError(f"A motif's matrix needs a row and a column for all {len(traits)} traits.")
+        raise InputError(
+            f"A motif's matrix needs a row and a column for all {len(traits)} traits.", "bad-motif"
+        )
     if not np.isin(matrix, (0, 1)).all():
-        raise InputError("A motif's matrix may hold only 0 and 1.")
+        raise InputError("A motif's matrix may hold only 0 and 1.", "bad-motif")
     if np.diag(matrix).any():
-        raise InputError("A motif has an edge from a trait to itself. Remove that edge.")
+        raise InputError(
+            "A motif has an edge from a trait to itself. Remove that edge.", "bad-motif"
+        )
     return matrix.astype(bool)
 
 
-def _from_pairs(pairs: Any, traits: Sequence[str]) -> np.ndarray:
+def _from_pairs(pairs: Sequence[Sequence[str]], traits: Sequence[str]) -> EdgeMask:
     matrix = np.zeros((len(traits),) * 2, bool)
     for pair in pairs:
         ends = [name.strip() for name in pair]
         if len(ends) != 2 or not set(ends) <= set(traits):
             raise InputError(
                 f"The motif has the edge {'>'.join(ends)!r}. Write SOURCE>TARGET, in quotes, with "
-                f"two of the traits {', '.join(traits)}."
+                f"two of the traits {', '.join(traits)}.",
+                "bad-motif",
             )
         matrix[traits.index(ends[1]), traits.index(ends[0])] = True
     return matrix
+
+
+def to_graphml(nodes: Sequence[str], edges: pl.DataFrame) -> str:
+    """Write a directed graph as GraphML, which Cytoscape, Gephi, igraph and NetworkX read.
+
+    Args:
+        nodes: Their names.
+        edges: Has a `source` and a `target`. Its other numbers and text become attributes.
+
+    Returns:
+        The text of the file.
+    """
+    root = ElementTree.Element("graphml", xmlns="http://graphml.graphdrawing.org/xmlns")
+    kinds = {
+        name: "double" if kind.is_numeric() else "string"
+        for name, kind in edges.drop("source", "target").schema.items()
+    }
+    for name, kind in ({"name": "string"} | kinds).items():
+        scope = "edge" if name in kinds else "node"
+        key = {"id": name, "for": scope, "attr.name": name, "attr.type": kind}
+        ElementTree.SubElement(root, "key", key)
+    graph = ElementTree.SubElement(root, "graph", id="network", edgedefault="directed")
+    for name in nodes:
+        _describe(ElementTree.SubElement(graph, "node", id=_xml_text(name)), {"name": name})
+    for row in edges.iter_rows(named=True):
+        ends = {end: _xml_text(row.pop(end)) for end in ("source", "target")}
+        _describe(ElementTree.SubElement(graph, "edge", ends), row)
+    ElementTree.indent(root)
+    return ElementTree.tostring(root, encoding="utf-8", xml_declaration=True).decode() + "\n"
+
+
+def _describe(element: ElementTree.Element, attributes: dict[str, object]) -> None:
+    for key, value in attributes.items():
+        if value is not None:
+            ElementTree.SubElement(element, "data", key=key).text = _xml_text(value)
+
+
+def _xml_text(value: object) -> str:
+    return _NOT_XML.sub(" ", str(value))

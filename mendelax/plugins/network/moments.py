@@ -6,8 +6,11 @@ from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
+from jaxtyping import Bool, Float, Int
 
 from mendelax.errors import InputError
+from mendelax.findings import Findings, note
+from mendelax.kernel.data import DataSets
 
 MOST_TRAITS = 80
 MOST_VARIABLES = 3000
@@ -15,10 +18,15 @@ MOST_INSTRUMENTS_PER_TRAIT = 300
 MOST_COEFFICIENTS = 12_000
 _ROUNDING = 1e-8
 # Correlations rounded to two or three decimals can have eigenvalues this far below zero.
-_MENDABLE = 0.01
+_MOST_NEGATIVE_EIGENVALUE = 0.01
+_LETTERS = {"traits": "Y", "instruments": "X", "covariates": "U"}
+
+InstrumentMap = Bool[np.ndarray, "trait instrument"]
 
 
 class Names(NamedTuple):
+    """The names of a network's variables, by their role."""
+
     traits: tuple[str, ...]
     instruments: tuple[str, ...]
     covariates: tuple[str, ...]
@@ -32,15 +40,19 @@ class Names(NamedTuple):
         if not 2 <= len(self.traits) <= MOST_TRAITS:
             raise InputError(
                 f"{source}: a network takes from 2 to {MOST_TRAITS} traits, not "
-                f"{len(self.traits):,}. Choose the traits again."
+                f"{len(self.traits):,}. Choose the traits again.",
+                "trait-count",
             )
         if len(self.all) > MOST_VARIABLES:
             raise InputError(
                 f"{source} has {len(self.all):,} variables, over the limit of {MOST_VARIABLES:,}. "
-                "Combine each trait's instruments into a score."
+                "Combine each trait's instruments into a score.",
+                "too-large",
             )
         if twice := [name for name, count in Counter(self.all).items() if count > 1]:
-            raise InputError(f"{source}: {twice[0]!r} is named twice. Give each variable one role.")
+            raise InputError(
+                f"{source}: {twice[0]!r} is named twice. Give each variable one role.", "two-roles"
+            )
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,38 +61,44 @@ class Moments:
 
     Attributes:
         source: What messages call them.
+        n: The number of people.
         matrix: Mean products of the traits, then the instruments, then the covariates.
-        instrument_map: (trait, instrument): which effects are allowed. None allows them all.
+        instrument_map: Which effects are allowed. None allows them all.
         rebuilt: The traits' covariances were not observed, but inferred from the instruments.
     """
 
     source: str
     names: Names
     n: int
-    matrix: np.ndarray
-    instrument_map: np.ndarray | None = None
+    matrix: Float[np.ndarray, "variable variable"]
+    instrument_map: InstrumentMap | None = None
     rebuilt: bool = False
 
     @property
-    def allowed(self) -> np.ndarray:
+    def allowed(self) -> InstrumentMap:
+        """The map, or all true if there is none."""
         shape = len(self.names.traits), len(self.names.instruments)
         return np.ones(shape, bool) if self.instrument_map is None else self.instrument_map
 
     @cached_property
-    def own(self) -> np.ndarray:
-        """(trait, slot): the positions of each trait's instruments, padded with -1."""
+    def own(self) -> Int[np.ndarray, "trait instrument_slot"]:
+        """The positions of each trait's instruments, padded with -1."""
         counts = self.allowed.sum(axis=1)
         own = np.full((len(counts), max(counts.max(), 1)), -1)
         own[np.arange(own.shape[1]) < counts[:, None]] = np.nonzero(self.allowed)[1]
         return own
 
     @cached_property
-    def sd(self) -> np.ndarray:
+    def sd(self) -> Float[np.ndarray, " variable"]:
         return np.sqrt(np.diag(self.matrix))
 
     @cached_property
-    def correlations(self) -> np.ndarray:
+    def correlations(self) -> Float[np.ndarray, "variable variable"]:
         return self.matrix / self.sd / self.sd[:, None]
+
+    def sd_of(self, role: str) -> Float[np.ndarray, " name"]:
+        """The standard deviations of the "traits", the "instruments" or the "covariates"."""
+        return self.sd[np.isin(self.names.all, getattr(self.names, role))]
 
     def constants(self) -> dict[str, np.ndarray]:
         """What the network model takes: every variable in standard deviations."""
@@ -93,7 +111,12 @@ class Moments:
             "covariate_moments": self.correlations[split:, split:],
         }
 
-    def instrument_f(self) -> np.ndarray:
+    def data_set(self) -> DataSets:
+        """Those constants, as the engine takes them."""
+        constants = {name: values[None] for name, values in self.constants().items()}
+        return DataSets({}, np.ones(1, int), np.zeros(1, np.uint64), constants)
+
+    def instrument_f(self) -> Float[np.ndarray, " trait"]:
         """Each trait's F statistic on its own instruments, covariates aside. NaN if it has none."""
         traits, found = len(self.allowed), np.full(len(self.allowed), np.nan)
         for trait in np.flatnonzero(self.allowed.any(axis=1)):
@@ -103,29 +126,43 @@ class Moments:
             found[trait] = explained / len(own) / (1 - explained) * (self.n - len(own) - 1)
         return found
 
-    def checked(self) -> tuple[Self, list[str]]:
-        """These moments if a network can be fitted to them, with rounding mended; and warnings."""
+    def checked(self, findings: Findings) -> Self:
+        """Check that a network can be fitted to these moments.
+
+        Args:
+            findings: Where to note a correction.
+
+        Returns:
+            The same moments, with any eigenvalue that rounding made negative set to zero.
+
+        Raises:
+            InputError: There are too many variables or too few people, a variable is constant or
+                follows from others, or no sample has these moments.
+        """
         self.names.check(self.source)
         self._check_sizes()
         for name, variance in zip(self.names.all, np.diag(self.matrix), strict=True):
             if not 0 < variance < np.inf:
                 raise InputError(
                     f"{self.source}: the variance of {name} is {variance:.3g}. Leave out a "
-                    "variable that does not vary, and rescale one that is too large."
+                    "variable that does not vary, and rescale one that is too large.",
+                    "constant-variable",
                 )
         values, vectors = np.linalg.eigh(self.correlations)
-        if values[0] < -_MENDABLE:
+        if values[0] < -_MOST_NEGATIVE_EIGENVALUE:
             raise InputError(
                 f"{self.source}: no sample has these moments (their correlations have the "
-                f"eigenvalue {values[0]:.2g}). Compute all the blocks from the same people."
+                f"eigenvalue {values[0]:.2g}). Compute all the blocks from the same people.",
+                "impossible-moments",
             )
-        mended, warnings = self, []
+        mended = self
         if values[0] < -_ROUNDING:
             clipped = (vectors * np.maximum(values, 0)) @ vectors.T
             mended = replace(self, matrix=clipped * self.sd * self.sd[:, None])
-            warnings.append(f"{self.source}: a negative eigenvalue ({values[0]:.2g}) was set to 0.")
+            message = f"A negative eigenvalue ({values[0]:.2g}) was set to 0."
+            findings.add(note("negative-eigenvalue", message, self.source))
         mended._check_traits_vary()
-        return mended, warnings
+        return mended
 
     def _check_sizes(self) -> None:
         traits, width = self.own.shape
@@ -133,12 +170,14 @@ class Moments:
             most = min(MOST_INSTRUMENTS_PER_TRAIT, MOST_COEFFICIENTS // traits - traits)
             raise InputError(
                 f"{self.source}: {width:,} instruments may act on one trait, over the limit of "
-                f"{most} with {traits} traits. Give a map, or combine instruments into scores."
+                f"{most} with {traits} traits. Give a map, or combine instruments into scores.",
+                "too-large",
             )
         if self.n < (least := len(self.names.all) + 3):
             raise InputError(
                 f"{self.source} has {self.n:,} people; these variables need at least {least:,}. "
-                "Use fewer variables or more people."
+                "Use fewer variables or more people.",
+                "too-few-people",
             )
 
     def _check_traits_vary(self) -> None:
@@ -149,10 +188,16 @@ class Moments:
         if values[0] < 100 * _ROUNDING:
             raise InputError(
                 f"{self.source}: {self.names.traits[np.abs(vectors[:, 0]).argmax()]} is an exact "
-                "combination of the other variables. Leave it out."
+                "combination of the other variables. Leave it out.",
+                "collinear",
             )
 
 
-def exclusive(allowed: np.ndarray) -> np.ndarray:
-    """Of (trait, instrument), the instruments that act on one trait alone."""
+def numbered(role: str, count: int) -> tuple[str, ...]:
+    """The names of variables that were given none."""
+    return tuple(f"{_LETTERS[role]}{number}" for number in range(1, count + 1))
+
+
+def exclusive(allowed: InstrumentMap) -> InstrumentMap:
+    """The part of a map with the instruments that act on one trait alone."""
     return allowed & (allowed.sum(axis=0) == 1)

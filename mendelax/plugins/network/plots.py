@@ -1,29 +1,39 @@
 """A network's graph and the probabilities of its edges. Entry [i, j] is the edge from j to i."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
+from jaxtyping import Float
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import FancyArrowPatch
 
+from mendelax.plugins.network.graphs import EdgeMask, Effects
 from mendelax.report.style import BLUE, INK, VERMILION, WIDTH, Plot, plain, styled, width_of
 from mendelax.report.words import number
 
 _MOST_LABELLED = 12
 _BEND = 0.14
 
+Point = Float[np.ndarray, "2"]
+
 
 @styled
 def graph_plot(
-    names: Sequence[str], effects: np.ndarray, strengths: np.ndarray, flagged: np.ndarray
+    names: Sequence[str], effects: Effects, strengths: Effects, flagged: EdgeMask
 ) -> Figure:
     """The traits on a circle, with an arrow for each effect that is not zero.
 
     Args:
-        strengths: The effects in standard deviations, which set the arrows' widths.
+        names: Of the traits.
+        effects: In the input's units, for the labels.
+        strengths: The same in standard deviations, which set the arrows' widths.
+        flagged: The edges to draw dashed.
+
+    Returns:
+        The figure.
     """
     few, labels = len(names) <= _MOST_LABELLED, [plain(name, 22) for name in names]
     margin = min(width_of(labels) + 0.3, 2.0)
@@ -46,7 +56,10 @@ def graph_plot(
             "linestyle": (0, (2, 1.5)) if flagged[target, source] else "-",
         }
         _arrow(axes, places[source], places[target], label, style)
-    keys: dict[str, Any] = {"raises": (BLUE, "-"), "lowers": (VERMILION, "-")}
+    keys: dict[str, tuple[str, Literal["-", "--"]]] = {
+        "raises": (BLUE, "-"),
+        "lowers": (VERMILION, "-"),
+    }
     keys |= {"flagged": (INK, "--")} if (flagged & (effects != 0)).any() else {}
     handles = [Line2D([], [], color=colour, linestyle=dashes) for colour, dashes in keys.values()]
     axes.legend(handles, keys, loc="lower center", ncols=3)
@@ -54,7 +67,7 @@ def graph_plot(
 
 
 @styled
-def probability_plot(names: Sequence[str], probability: np.ndarray, selected: np.ndarray) -> Figure:
+def probability_plot(names: Sequence[str], probability: Effects, selected: EdgeMask) -> Figure:
     """A cell per edge, with sources down the side and targets along the bottom."""
     count, labels = len(names), [plain(name, 22) for name in names]
     size = min(9, 260 / count)
@@ -80,7 +93,7 @@ def probability_plot(names: Sequence[str], probability: np.ndarray, selected: np
     return figure
 
 
-def _name(axes: Axes, label: str, angle: float, place: np.ndarray, level: bool) -> None:
+def _name(axes: Axes, label: str, angle: float, place: Point, level: bool) -> None:
     """Outside the circle: level if there is room, or else along the radius."""
     across, up, (x, y) = np.cos(angle), np.sin(angle), place
     side = "left" if across >= 0 else "right"
@@ -92,7 +105,7 @@ def _name(axes: Axes, label: str, angle: float, place: np.ndarray, level: bool) 
         axes.text(x, y, label, ha=side, va="center", rotation=turn, rotation_mode="anchor", size=8)
 
 
-def _arrow(axes: Axes, start: np.ndarray, end: np.ndarray, label: str, style: dict) -> None:
+def _arrow(axes: Axes, start: Point, end: Point, label: str, style: dict[str, Any]) -> None:
     """Bent to its right, so that the two edges of a pair do not overlap."""
     shape: dict[str, Any] = {
         "arrowstyle": "-|>",
@@ -103,6 +116,7 @@ def _arrow(axes: Axes, start: np.ndarray, end: np.ndarray, label: str, style: di
     if label:
         across, up = end - start
         control = (start + end) / 2 + _BEND * np.array([up, -across])
+        # Two fifths of the way along the curve, so that the labels of a pair lie apart.
         x, y = 0.36 * start + 0.48 * control + 0.16 * end
         box = {"facecolor": "white", "edgecolor": "none", "pad": 1}
         axes.text(x, y, label, ha="center", va="center", color=style["color"], bbox=box, size=8)

@@ -1,191 +1,219 @@
-"""A fitted network as users handle it: tables and draws in the units of the input."""
+"""A fitted network as plain data, in the units of the input, and its report."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import polars as pl
+from jaxtyping import Shaped
 
 from mendelax.errors import InputError
-from mendelax.findings import Findings
-from mendelax.io.tsv import to_tsv
-from mendelax.plugins.network import checks
-from mendelax.plugins.network.fit import NetworkFit, Summary, summarise
-from mendelax.plugins.network.graphml import to_graphml
-from mendelax.plugins.network.graphs import motif_matrix
-from mendelax.runtime.tables import frame_of
+from mendelax.findings import OK
+from mendelax.kernel.files import Content
+from mendelax.plugins.network.graphs import Motif, motif_matrix, to_graphml
+from mendelax.report.page import MOST_ROWS, Block, Chart, Page, Section, Table, fragment
+from mendelax.report.words import counted, interval, number, settings_in_words
+from mendelax.runtime.result import Result
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from mendelax.plugins.network.page import NetworkView
+_TRACED_EDGES = 7
+_SIDE_TABLES = ("total_effects", "instruments", "covariates", "errors", "traits", "motifs")
+_MEANING_OF_PROBABILITY = {
+    "spike-and-slab": "Under the published prior, absent edges often score from 0.2 to 0.6, so "
+    "this is not the probability that an effect exists.",
+    "threshold": "It is the probability that the effect exceeds the learned threshold.",
+    "point-mass": "It is the probability that the effect is not zero.",
+}
 
-_IN_UNITS = ("estimate", "se", "lower", "upper", "latent")
-_FIRST = ("probability", "estimate", "se", "lower", "upper", "ess", "status", "selected")
 
-
-@dataclass(frozen=True, repr=False)
-class NetworkResult:
+@dataclass(frozen=True, eq=False, repr=False)
+class NetworkResult(Result):
     """What `network` returns. In its matrices, entry [i, j] is the effect of j on i.
 
+    Its plots are "graph", "probabilities" and "traces".
+
     Attributes:
-        notes: Its `remarks` and `warnings`.
-        asked_motifs: By their text, the motifs to report.
+        table: A row per ordered pair of traits: what the command prints.
+        total_effects: The effect by all paths of holding the source one unit higher.
+        instruments: A row for each effect of an instrument that the map allows.
+        covariates: A row for each covariate and trait.
+        errors: The errors' variances and covariances. `probability` is that of a confounding link.
+        traits: Each trait's scale, and the diagnostics of its equation.
+        asked_motifs: By their text, the edges of the motifs to report.
+        diagnostics: Numbers about the whole fit.
+        settings: Every setting that was used.
+        people: How many were analysed.
+        standardised_draws: What `draws` is made from, in standard deviations and single precision.
     """
 
-    fit: NetworkFit
-    notes: Findings
+    table: pl.DataFrame
+    total_effects: pl.DataFrame
+    instruments: pl.DataFrame
+    covariates: pl.DataFrame
+    errors: pl.DataFrame
+    traits: pl.DataFrame
     asked_motifs: dict[str, np.ndarray]
+    diagnostics: dict[str, int | float]
+    settings: dict[str, Any]
+    people: int
+    standardised_draws: dict[str, Shaped[np.ndarray, "chain draw ..."]]
 
-    @cached_property
-    def table(self) -> pl.DataFrame:
-        """A row per ordered pair of traits: what the command prints."""
-        found = self.fit.edges | {"status": checks.edge_statuses(self.fit)}
-        return self._effects(found, "traits", self._pairs)
-
-    @cached_property
-    def total_effects(self) -> pl.DataFrame:
-        """The effect by all paths of holding the source one unit higher."""
-        found = self.fit.totals | {"status": checks.total_statuses(self.fit)}
-        return self._effects(found, "traits", self._pairs)
-
-    @cached_property
-    def instruments(self) -> pl.DataFrame:
-        """A row for each effect of an instrument that the map allows."""
-        found = self.fit.instruments | {"status": checks.equation_statuses(self.fit)[:, None]}
-        return self._effects(found, "instruments", self.fit.data.allowed)
-
-    @cached_property
-    def covariates(self) -> pl.DataFrame:
-        shape = len(self._names), len(self.fit.data.names.covariates)
-        found = self.fit.covariates if shape[1] else dict.fromkeys(_IN_UNITS[:4], np.zeros(shape))
-        found = found | {"status": checks.equation_statuses(self.fit)[:, None]}
-        return self._effects(found, "covariates", np.ones(shape, bool))
-
-    @cached_property
-    def errors(self) -> pl.DataFrame:
-        """The errors' variances and covariances. `probability` is that of a confounding link."""
-        sd, status = self._sd("traits"), checks.equation_statuses(self.fit)
-        found = {
-            k: each * sd * sd[:, None] for k, each in summarise(self.fit.draws["Sigma"]).items()
-        }
-        if "link_probability" in self.fit.draws:
-            found["probability"] = np.where(self._pairs, self.fit.mean("link_probability"), np.nan)
-        found["status"] = np.array([[max(a, b, key=len) for b in status] for a in status], object)
-        shown = ~self._pairs if self.fit.model.errors == "diagonal" else np.tri(len(sd), dtype=bool)
-        return self._rows(found, self._names, shown).rename({"source": "trait", "target": "other"})
-
-    @cached_property
-    def traits(self) -> pl.DataFrame:
-        """Each trait's scale, and the diagnostics of its equation."""
-        columns = {
-            "trait": np.array(self._names, object),
-            "sd": self._sd("traits"),
-            "own_instruments": checks.own_instruments(self.fit),
-            "instrument_f": checks.instrument_f(self.fit),
-            "error_variance_ratio": np.diag(self.fit.mean("Sigma")).copy(),
-        }
-        return frame_of(columns)
-
-    @cached_property
+    @property
     def motifs(self) -> pl.DataFrame:
-        rows = [(text, self.motif(matrix)) for text, matrix in self.asked_motifs.items()]
+        """The probability of each motif that was asked for."""
+        rows = [(text, self.motif(edges)) for text, edges in self.asked_motifs.items()]
         return pl.DataFrame(rows, {"motif": pl.String, "probability": pl.Float64}, orient="row")
 
     @cached_property
-    def diagnostics(self) -> dict[str, Any]:
-        return checks.diagnostics(self.fit)
-
-    @property
-    def settings(self) -> dict[str, Any]:
-        """Every setting that was used."""
-        return asdict(self.fit.model) | asdict(self.fit.gibbs)
-
-    @cached_property
-    def draws(self) -> dict[str, np.ndarray]:
-        """(chain, draw, ...): the effects `A`, the indicators `included`, and `log_likelihood`."""
-        sd, draws = self._sd("traits"), self.fit.draws
+    def draws(self) -> dict[str, Shaped[np.ndarray, "chain draw ..."]]:
+        """The effects `A`, the indicators `included`, and `log_likelihood`, by chain and draw."""
+        sd, draws = self.traits["sd"].to_numpy(), self.standardised_draws
         return {
             "A": draws["A"] * (sd[:, None] / sd),
             "included": draws["A_included"],
-            "log_likelihood": draws["log_likelihood"] - self.fit.data.n * np.log(sd).sum(),
+            "log_likelihood": draws["log_likelihood"] - self.people * np.log(sd).sum(),
         }
 
-    def matrix(self, column: str = "estimate") -> np.ndarray:
-        """A numeric column of `table` as (target, source), with a zero diagonal."""
-        if column not in self.fit.edges:
-            raise InputError(f"There is no matrix {column!r}; choose from {list(self.fit.edges)}.")
-        return self._in_units(self.fit.edges, "traits")[column] * self._pairs
+    def matrix(self, column: str = "estimate") -> Shaped[np.ndarray, "target source"]:
+        """A column of `table` as a matrix.
 
-    def motif(self, motif: Any) -> float:
+        Args:
+            column: Any but `source`, `target` and `status`.
+
+        Returns:
+            A row per target and a column per source, with a zero diagonal.
+        """
+        choices = self.table.drop("source", "target", "status").columns
+        if column not in choices:
+            raise InputError(f"There is no matrix {column!r}; choose from {choices}.")
+        return self._as_matrix(self.table[column])
+
+    def motif(self, motif: Motif) -> float:
         """The probability that all of some edges are present, whatever the others are.
 
         Args:
             motif: Text such as "a>b>c,c>a", (source, target) pairs, or a binary matrix.
+
+        Returns:
+            The share of the draws that have them all.
         """
         edges = motif_matrix(motif, self._names)
-        return float(self.fit.draws["A_included"][:, :, edges].all(axis=2).mean())
+        return float(self.standardised_draws["A_included"][:, :, edges].all(axis=2).mean())
 
     def to_graphml(self) -> str:
-        """The traits and the selected edges."""
+        """The traits and the selected edges, as the text of a GraphML file."""
         return to_graphml(self._names, self.table.filter("selected").drop("selected"))
 
-    def plot(self, name: str = "graph") -> "Figure":
-        """The report's "graph", "probabilities" or "traces"."""
-        charts = {chart.name: chart for chart in self._view.charts()}
-        if name not in charts:
-            raise InputError(f"There is no plot {name!r}; choose from {', '.join(charts)}.")
-        return charts[name].draw()
+    def side_tables(self) -> dict[str, pl.DataFrame | None]:
+        tables = {name: getattr(self, name) for name in _SIDE_TABLES}
+        filled = {name: table for name, table in tables.items() if table.height}
+        return filled | {"diagnostics": pl.DataFrame([self.diagnostics])}
 
-    def files(self) -> dict[str, str | bytes]:
-        """What `out` receives, by relative path."""
-        sides = ("total_effects", "instruments", "covariates", "errors", "traits", "motifs")
-        tables = {"results": self.table} | {name: getattr(self, name) for name in sides}
-        tables["diagnostics"] = pl.DataFrame([self.diagnostics])
-        return {
-            **{f"{name}.tsv": to_tsv(table) for name, table in tables.items() if table.height},
-            "network.graphml": self.to_graphml(),
-            **self._view.files(),
-        }
+    def files(self) -> dict[str, Content]:
+        return super().files() | {"network.graphml": self.to_graphml()}
 
-    def __repr__(self) -> str:
-        from mendelax.io.terminal import readable
-
-        return readable(self.table)
+    def page(self) -> Page:
+        excludes_zero = (pl.col("lower") > 0) | (pl.col("upper") < 0)
+        totals = self.total_effects.filter(excludes_zero)
+        confounded = self.errors.filter(excludes_zero, pl.col("trait") != pl.col("other"))
+        checks = [{"check": k.replace("_", " "), "value": v} for k, v in self.diagnostics.items()]
+        summary = (
+            f"In {self.people:,} people, {self.table['selected'].sum():,} of {self.table.height:,} "
+            "possible edges are selected: they have a probability above 0.5, and a 95% interval "
+            "that excludes zero even without any flagged shift by the prior on confounding."
+        )
+        run = (
+            f"Fitted with mendelax {self.record['versions']['mendelax']} (random seed "
+            f"{self.record['seed']}). Its settings: {settings_in_words(self.settings)}."
+        )
+        only = "Only those whose interval excludes zero are shown."
+        probabilities = Chart(
+            "probabilities",
+            "Inclusion probabilities",
+            f"A dot marks a selected edge. {_MEANING_OF_PROBABILITY[self.settings['prior']]}",
+            self._draw_probabilities,
+        )
+        traces = Chart(
+            "traces",
+            "Traces",
+            "The edges that mixed worst. Chains that have converged overlap, and none drifts.",
+            self._draw_traces,
+        )
+        sections = [
+            Section("Network", [summary, *self._selected_edges()]),
+            Section("All edges", [probabilities]),
+            Section("Total effects", [_intervals(totals, f"Effects by all paths. {only}")]),
+            Section("Hidden confounding", [_intervals(confounded, f"Error covariances. {only}")]),
+            Section("Motifs", [Table.of(self.motifs)]),
+            Section("Checks", [Table.of(self.traits), Table(checks), traces]),
+            Section("Run", [run]),
+        ]
+        return Page(f"Causal network of {counted(len(self._names), 'trait')}", sections)
 
     def _repr_html_(self) -> str:
-        return self._view.fragment()
+        return fragment([self.warning_box(), *self._selected_edges()])
 
     @property
-    def _view(self) -> "NetworkView":
-        from mendelax.plugins.network.page import NetworkView
+    def _names(self) -> list[str]:
+        return self.traits["trait"].to_list()
 
-        return NetworkView(self, self.fit.data.n, self.fit.seed)
+    def _as_matrix(self, column: pl.Series) -> Shaped[np.ndarray, "target source"]:
+        values, count = column.to_numpy(), self.traits.height
+        matrix = np.zeros((count, count), values.dtype)
+        # The table runs through the targets of one source after another.
+        matrix.T[~np.eye(count, dtype=bool)] = values
+        return matrix
 
-    @property
-    def _names(self) -> tuple[str, ...]:
-        return self.fit.data.names.traits
+    def _selected_edges(self) -> list[Block]:
+        caption = (
+            "An arrow is a direct effect, per unit of its source. Its width shows the effect in "
+            "standard deviations. A missing arrow is no proof that there is no effect."
+        )
+        return [
+            Chart("graph", "Selected edges", caption, self._draw_graph),
+            _intervals(self.table.filter("selected"), "Effects are in the input's units."),
+        ]
 
-    @property
-    def _pairs(self) -> np.ndarray:
-        return ~np.eye(len(self._names), dtype=bool)
+    def _draw_graph(self) -> "Figure":
+        from mendelax.plugins.network.plots import graph_plot
 
-    def _sd(self, role: str) -> np.ndarray:
-        names = self.fit.data.names
-        return self.fit.data.sd[np.isin(names.all, getattr(names, role))]
+        effects, sd = (
+            self.matrix("estimate") * self.matrix("selected"),
+            self.traits["sd"].to_numpy(),
+        )
+        flagged = self._as_matrix(self.table["status"] != OK)
+        return graph_plot(self._names, effects, effects * sd / sd[:, None], flagged)
 
-    def _in_units(self, found: Summary, role: str) -> Summary:
-        units = self._sd("traits")[:, None] / self._sd(role)
-        return {name: each * units if name in _IN_UNITS else each for name, each in found.items()}
+    def _draw_probabilities(self) -> "Figure":
+        from mendelax.plugins.network.plots import probability_plot
 
-    def _effects(self, found: Summary, role: str, shown: np.ndarray) -> pl.DataFrame:
-        return self._rows(self._in_units(found, role), getattr(self.fit.data.names, role), shown)
+        return probability_plot(self._names, self.matrix("probability"), self.matrix("selected"))
 
-    def _rows(self, found: Summary, sources: tuple[str, ...], shown: np.ndarray) -> pl.DataFrame:
-        source, target = np.nonzero(shown.T)
-        ends = {"source": np.array(sources, object)[source]}
-        ends["target"] = np.array(self._names, object)[target]
-        order = dict.fromkeys(name for name in (*_FIRST, *found) if name in found)
-        picked = {name: np.broadcast_to(found[name], shown.shape)[target, source] for name in order}
-        return frame_of(ends | picked)
+    def _draw_traces(self) -> "Figure":
+        from mendelax.report.posterior_plots import trace_plot
+
+        effects, position = self.draws["A"], self._names.index
+        worst = self.table.sort("ess", maintain_order=True).head(_TRACED_EDGES)
+        shown = {"log likelihood": self.draws["log_likelihood"].ravel()}
+        for source, target in worst.select("source", "target").rows():
+            shown[f"{source} → {target}"] = effects[
+                :, :, position(target), position(source)
+            ].ravel()
+        return trace_plot(shown, len(effects))
+
+
+def _intervals(frame: pl.DataFrame, note: str) -> Table:
+    rows = []
+    for row in frame.head(MOST_ROWS).to_dicts():
+        estimate, ends = interval(row["estimate"], row["lower"], row["upper"])
+        shown = {
+            "probability": number(row["probability"], 2) if "probability" in row else None,
+            "estimate": estimate,
+            "95% interval": ends,
+            "status": row["status"],
+        }
+        rows.append({name: row[name] for name in frame.columns[:2]} | shown)
+    return Table(rows, note, ("probability", "estimate", "95% interval"), frame.height)

@@ -5,13 +5,11 @@ import pytest
 from scipy import integrate, stats
 from scipy.special import log_expit, logsumexp
 
-from mendelax.plugins.direction.spiv.coordinates import Chart
-from mendelax.plugins.direction.spiv.criteria import _conditional
-from mendelax.plugins.direction.spiv.link import log_chance
-from mendelax.plugins.direction.spiv.model import SPIV
-from mendelax.plugins.direction.spiv.reduced import reduced
-from mendelax.plugins.direction.spiv.regressions import Binary, Linear
-from mendelax.plugins.direction.spiv.specification import GRAPHS, PRECISIONS, Gamma, Prior, switches
+from mendelax.plugins.direction.collapsed import Coordinates
+from mendelax.plugins.direction.likelihood import log_chance, reduced_form
+from mendelax.plugins.direction.model import SPIV, _conditional_terms
+from mendelax.plugins.direction.regressions import BinaryRegression, LinearRegression
+from mendelax.plugins.direction.specification import GRAPHS, PRECISIONS, Gamma, Prior, fit_constants
 from tests.plugins.direction.cohorts import latent_grid, normal
 
 G, MEASURED = np.array([0.7, -1.2]), 0.4
@@ -53,7 +51,7 @@ def one_person(model, precy, case):
     }
     liabilities = 3 * np.sinh(np.linspace(-1, 1, 1501) * np.arcsinh(3 * sd + 4))
     p = {name if name in ("bx", "by") else f"free_{name}": value for name, value in free.items()}
-    row = switches(model, Prior(precz=Gamma(2, 2))) | {"is_covariate": np.zeros(2), "g": G}
+    row = fit_constants(model, Prior(precz=Gamma(2, 2))) | {"is_covariate": np.zeros(2), "g": G}
     row |= {"biomarker": MEASURED, "disease": float(case)}
     return p, row, latent_grid(literal, reverse, G, MEASURED, case, liabilities)
 
@@ -75,36 +73,38 @@ def test_the_conditional_deviance_matches_averaging_over_the_latents(model, prec
     def given_latents(x, liability):
         return np.log(normal(MEASURED, x, VALUES["precxt"])) + log_expit((2 * case - 1) * liability)
 
-    form = jax.tree.map(lambda each: jnp.asarray(each)[..., None], reduced(p, row))
+    form = jax.tree.map(lambda each: jnp.asarray(each)[..., None], reduced_form(p, row))
     people = {name: jnp.asarray(row[name])[None] for name in ("g", "biomarker", "disease")}
-    found = np.ravel(jax.jit(_conditional, static_argnums=0)(True, form, people))
+    found = np.ravel(jax.jit(_conditional_terms, static_argnums=0)(True, form, people))
     at_means = given_latents((mass * x).sum(), (mass * liability).sum())
     np.testing.assert_allclose(found, [(mass * given_latents(x, liability)).sum(), at_means], 1e-3)
 
 
 def test_the_coordinates_have_the_jacobian_that_they_state():
-    linear = Linear(jnp.zeros(3), jnp.eye(3), jnp.asarray(80.0), jnp.asarray(100.0))
-    binary = Binary(*[jnp.zeros(())] * 3, jnp.asarray(0.2), *[jnp.zeros(())] * 2)
+    linear = LinearRegression(jnp.zeros(3), jnp.eye(3), jnp.asarray(80.0), jnp.asarray(100.0))
+    binary = BinaryRegression(*[jnp.zeros(())] * 3, jnp.asarray(0.2), *[jnp.zeros(())] * 2)
 
     @jax.jit
     def both(known, place):
-        chart = Chart(known, linear, binary)
-        slopes = jax.jacfwd(lambda x: jnp.array([*chart.parameters(x)[0].values()]))(place)
-        return chart.parameters(place)[1], slopes
+        coordinates = Coordinates(known, linear, binary)
+        slopes = jax.jacfwd(lambda x: jnp.array([*coordinates.parameters(x)[0].values()]))(place)
+        return coordinates.parameters(place)[1], slopes
 
     rng = np.random.default_rng(0)
     for model in GRAPHS:
         for prior in (Prior(precz=Gamma(2, 1)), Prior(precx=2.0, precxt=10.0, precz=3.0)):
             place = rng.normal([0, 0, 0, 0, -2, 0, 0], 0.3)
-            stated, slopes = both(switches(model, prior), place)
+            stated, slopes = both(fit_constants(model, prior), place)
             assert stated == pytest.approx(np.linalg.slogdet(slopes)[1], abs=1e-9)
 
 
 def test_the_priors_are_those_stated():
-    from mendelax.plugins.direction.spiv.priors import effect_priors, structural_priors
+    from mendelax.plugins.direction.likelihood import effect_priors, structural_priors
 
     prior = Prior(gam1=2.0, gam2=3.0, gamw=0.5, sparsity=0.6)
-    known = jax.tree.map(jnp.asarray, switches("M7", prior) | {"is_covariate": np.array([0.0, 1])})
+    known = jax.tree.map(
+        jnp.asarray, fit_constants("M7", prior) | {"is_covariate": np.array([0.0, 1])}
+    )
     declared = structural_priors(known) | effect_priors(known)
     slab = stats.laplace.logpdf(0.02, scale=0.5)
     mixed = logsumexp([stats.norm.logpdf(0.02, scale=0.01), slab], b=[0.6, 0.4])

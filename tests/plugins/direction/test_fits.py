@@ -1,6 +1,7 @@
 """The quick tests share one shape of data, as each is a long compilation."""
 
 import json
+import pickle
 
 import numpy as np
 import polars as pl
@@ -9,7 +10,8 @@ from scipy import optimize, stats
 from scipy.special import expit, logsumexp
 
 import mendelax as mx
-from mendelax.plugins.direction.spiv.model import SPIV
+from mendelax.plugins.direction.model import SPIV
+from mendelax.runtime.fitting import Fitter
 from tests.plugins.direction.cohorts import PAPER_LIKE, arrays, cohort
 
 AS_GIVEN = PAPER_LIKE | {"standardise": False}
@@ -51,6 +53,30 @@ def test_units_and_coding_carry_through():
         other["log_evidence"] + 800 * np.log(10), plain["log_evidence"], atol=0.4
     )
     assert plain["lower"][0] < -0.9 < plain["upper"][0] < 0
+
+
+def test_a_result_is_plain_data(tmp_path):
+    result = direction(cohort(), out=tmp_path / "run")
+    result.save(tmp_path / "copy")
+    page = (tmp_path / "run/report.html").read_text()
+    for other in (mx.load(tmp_path / "copy"), pickle.loads(pickle.dumps(result))):
+        assert (other.verdict, other.reason, other.report()) == ("causal", result.reason, page)
+        assert all(other.tables[name].equals(table) for name, table in result.tables.items())
+
+
+def test_a_fit_that_fails_under_the_second_prior_reaches_the_printed_status(monkeypatch):
+    def failing_last(self, sets):
+        results = run(self, sets)
+        results.flag(np.array([5]), "low-ess", "ESS below 400")
+        return results
+
+    run = Fitter.run
+    monkeypatch.setattr(Fitter, "run", failing_last)
+    result = direction(cohort())
+    assert result.table["status"].to_list() == ["ok", "ok", "ESS below 400, under another prior"]
+    doubts = result.findings.filter(severity="doubt")
+    assert doubts["code", "concerns"].rows() == [("low-ess", "M6, under prior 2")]
+    assert result.verdict == "undetermined"
 
 
 def test_the_criteria_count_the_parameters():

@@ -3,6 +3,7 @@ import polars as pl
 import pytest
 
 import mendelax as mx
+from mendelax.findings import Findings
 from mendelax.plugins.direction.inputs import Roles, read_biomarker_study
 from tests.plugins.direction.cohorts import cohort
 
@@ -10,7 +11,9 @@ TABLE = cohort(people=200)
 
 
 def read(changes, **roles):
-    return read_biomarker_study(TABLE | changes, Roles("biomarker", "disease", **roles))
+    findings, roles = Findings(), Roles("biomarker", "disease", **roles)
+    study = read_biomarker_study(TABLE | changes, roles, findings)
+    return study, {each.code: each.message for each in findings}
 
 
 def coded(control, case):
@@ -25,9 +28,9 @@ def coded(control, case):
     ],
 )
 def test_usual_codings_are_understood_and_stated(control, case):
-    study, account = read(coded(control, case))
+    study, said = read(coded(control, case))
     np.testing.assert_array_equal(study.disease, TABLE["disease"])
-    assert "as a case" in account.remarks[0]
+    assert "as a case" in said["outcome-coding"]
 
 
 @pytest.mark.parametrize(("control", "case"), [("A", "B"), (2, 3), ("M", "F"), (2, 0), ("t", "n1")])
@@ -48,9 +51,34 @@ def test_three_codes_are_refused_and_many_are_continuous():
 def test_missing_values_are_counted():
     disease, g1 = TABLE["disease"] + 1, TABLE["g1"].copy()
     disease[:3], g1[2:7] = -9, np.nan
-    study, account = read({"disease": disease, "g1": g1})
+    study, said = read({"disease": disease, "g1": g1})
     np.testing.assert_array_equal(study.biomarker, TABLE["biomarker"][7:])
-    assert account.warnings == ["Dropped 7 of 200 people with a missing value (g1 5, disease 3)."]
+    assert (
+        said["people-dropped"] == "Dropped 7 of 200 people with a missing value (g1 5, disease 3)."
+    )
+
+
+@pytest.mark.parametrize("column", ["biomarker", "disease", "g1", "site"])
+@pytest.mark.parametrize("outcome", ["numbers", "labels", "continuous"])
+def test_minus_nine_is_missing_in_every_column(column, outcome):
+    disease = {"labels": coded("no", "yes")["disease"], "continuous": TABLE["g1"] ** 3}
+    table = TABLE | {"disease": disease.get(outcome, TABLE["disease"]), "site": ["a", "b"] * 100}
+
+    def spelled(missing):
+        cells = [missing if row % 9 == 4 else str(cell) for row, cell in enumerate(table[column])]
+        return read(table | {column: cells})
+
+    (study, said), (expected, _) = spelled("-9"), spelled("NA")
+    assert len(study.disease) == 178 and f"-9 in {column} " in said["missing-code"]
+    for name, values in expected.columns.items():
+        np.testing.assert_array_equal(study.columns[name], values)
+
+
+def test_zero_is_a_missing_disease_under_plinks_header():
+    disease = np.where(np.arange(200) < 5, 0, TABLE["disease"] + 1)
+    table = {"IID": np.arange(200)} | TABLE | {"disease": disease}
+    study = read_biomarker_study(table, Roles("biomarker", "disease"), Findings())
+    np.testing.assert_array_equal(study.disease, TABLE["disease"][5:])
 
 
 def test_ids_are_never_predictors():
@@ -99,7 +127,6 @@ def test_a_predictor_that_repeats_others_is_found():
         ({}, ["--predictors", "g1,g99"], "no column 'g99'"),
         ({}, ["--predictors", "g1,disease"], "two roles"),
         ({}, ["--model", "M9"], "Unknown model"),
-        ({}, ["--preset", "four"], "Unknown preset"),
         ({}, ["--components", "9"], "from 1 to 8"),
         ({}, ["--set", "gam1=-1"], "gam1"),
         ({}, ["--set", "precx=gamma:2"], "gamma:SHAPE:RATE"),

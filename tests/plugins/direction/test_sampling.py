@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import mendelax as mx
-from mendelax.plugins.direction.spiv.sampling import OVERSAMPLED, reverse_z
+from mendelax.plugins.direction.verdict import OVERSAMPLED, reverse_z
 from tests.plugins.direction.cohorts import arrays, case_control, cohort
 
 NO_DIRECT_EFFECT = np.arange(8) > 2

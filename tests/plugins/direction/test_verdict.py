@@ -3,8 +3,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from mendelax.plugins.direction.spiv.specification import Gamma
-from mendelax.plugins.direction.spiv.sweep import DEFAULT, PRESETS, plan_sweep
+from mendelax.plugins.direction.specification import DEFAULT, PRESETS, Gamma, plan_sweep
 from mendelax.plugins.direction.verdict import Comparison, Verdict, confirmed
 
 

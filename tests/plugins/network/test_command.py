@@ -1,6 +1,8 @@
 """The `network` command on simulated cohorts. They share a shape, and so a compiled program."""
 
 import json
+import pickle
+from typing import ClassVar
 from xml.etree import ElementTree
 
 import jax
@@ -10,11 +12,12 @@ import pytest
 from scipy import stats
 
 import mendelax as mx
+from mendelax.findings import Findings
 from mendelax.kernel.density import Density
-from mendelax.plugins.network.fit import data_set
-from mendelax.plugins.network.instrumental import EdgeCovariance
+from mendelax.plugins.network.model import Network
 from mendelax.plugins.network.moments_file import read_moments
-from mendelax.plugins.network.rgm.pull import PULLED
+from mendelax.plugins.network.shift import SHIFTED, EdgeCovariance
+from mendelax.samplers.extended import ExtendedGibbs
 from tests.plugins.network.support import LOOP, MAP, marginals, moments, people
 
 PAIRS = ~np.eye(3, dtype=bool)
@@ -52,12 +55,12 @@ def test_it_recovers_a_confounded_loop(known):
     assert known.motif("Y1>Y2>Y3>Y1") == known.motif(LOOP != 0) < known.motif([("Y1", "Y2")])
 
 
-def test_the_likelihood_integrates_the_covariates_out(known):
-
-    data, model = people(n=20), known.fit.model
+def test_the_likelihood_integrates_the_covariates_out():
+    data = people(n=20)
     y, x, u = ((each - each.mean(axis=0)) / each.std(axis=0) for each in data.values())
 
-    sets = data_set(read_moments(moments(data), None, "corrected")[0])
+    sets = read_moments(moments(data), None, "corrected", Findings())[0].data_set()
+    model = Network().specialise(sets)
     sigma = np.array([[1, 0.1, 0.3], [0.1, 2, 0], [0.3, 0, 1.5]])
     p = {"edge_value": LOOP + np.eye(3), "instrument_value": np.full((3, 2), 0.4)}
     p |= {"error_variances": np.diag(sigma), "error_covariances": np.array([0.1, 0.3, 0])}
@@ -111,10 +114,10 @@ def test_edges_that_the_sparse_prior_shifts_are_flagged_and_not_selected():
     assert result.table.filter(pl.col("lower") > 0).height
     assert not result.table["selected"].any()
     for table in (result.table, result.total_effects):
-        assert all(PULLED in status for status in table["status"])
+        assert all(SHIFTED in status for status in table["status"])
 
 
-def test_the_edges_covariance_is_that_of_two_stage_least_squares(known):
+def test_the_edges_covariance_is_that_of_two_stage_least_squares():
     def edges(seed):
         y, x, u = people(seed, n=1000).values()
         given = np.hstack([x, u])
@@ -122,9 +125,11 @@ def test_the_edges_covariance_is_that_of_two_stage_least_squares(known):
         designs = (np.hstack([fitted[:, PAIRS[i]], x[:, MAP[i] > 0], u]) for i in range(3))
         return np.ravel([np.linalg.lstsq(d, y[:, i])[0][:2] for i, d in enumerate(designs)])
 
-    sd, constants = known.fit.data.sd[:3], known.fit.data.constants() | {"n": 1000}
+    data = read_moments(moments(people()), None, "corrected", Findings())[0]
+    sd, constants = data.sd[:3], data.constants() | {"n": 1000}
+    errors = (np.eye(3) + np.outer([1, 0, 1], [1, 0, 1])) / np.outer(sd, sd)
     seen = np.cov(np.transpose([edges(seed) for seed in range(600)] * (sd / sd[:, None])[PAIRS]))
-    found = EdgeCovariance(constants, MAP > 0, known.fit.mean("Sigma"))
+    found = EdgeCovariance(constants, MAP > 0, errors)
     whole = [found.times(unit.reshape(3, 3))[PAIRS] for unit in np.eye(9)[PAIRS.ravel()]]
     assert np.diag(whole) == pytest.approx(found.se[PAIRS] ** 2)
     assert np.abs((whole - seen) / np.outer(found.se[PAIRS], found.se[PAIRS])).max() < 0.2
@@ -139,8 +144,8 @@ def test_a_known_map_can_show_an_unstable_network():
     edges = np.array([[0, 1.5, 0], [1.2, 0, 0], [0, 0, 0]])
     result = mx.network(**people(edges=edges), map=MAP)
     assert is_near(result.table, edges)
-    assert any("unstable" in warning for warning in result.notes.warnings)
-    assert len(flagged(result.total_effects)) == 6
+    assert result.findings.filter(severity="doubt")["code"].to_list() == ["unstable-network"]
+    assert len(flagged(result.table)) == len(flagged(result.total_effects)) == 6
 
 
 def test_chains_that_are_cut_short_are_not_ok():
@@ -157,6 +162,48 @@ def test_marginal_regressions_are_no_surer_than_their_instruments():
     by_instruments = 1 / np.sqrt(n * (effects[0] ** 2).sum())
     assert (result.matrix("se")[PAIRS] > 0.45 * by_instruments).all()
     assert not result.table["selected"].any() and not flagged(result.table)
+
+
+def test_a_doubt_about_the_input_is_in_every_status():
+    given = moments(people())
+    result = mx.network(moments=given | {"Syy": np.triu(given["Syy"]) * (2 - np.eye(3))})
+    (message,) = result.findings.filter(severity="doubt", code="asymmetric-moments")["message"]
+    for table in (result.table, result.total_effects, result.instruments, result.errors):
+        assert set(table["status"]) == {message}
+
+
+def test_a_result_is_plain_data(tmp_path, known):
+    known.save(tmp_path / "run")
+    page = (tmp_path / "run/report.html").read_text()
+    for other in (mx.load(tmp_path / "run"), pickle.loads(pickle.dumps(known))):
+        assert all(other.tables[name].equals(table) for name, table in known.tables.items())
+        assert other.report() == page and other.motif("Y1>Y2") == known.motif("Y1>Y2")
+        assert np.array_equal(other.draws["A"], known.draws["A"])
+
+
+def test_every_input_has_a_checksum_and_no_values_are_recorded(tmp_path):
+    as_dict = {f"Y{k}": f"X{2 * k - 1},X{2 * k}" for k in (1, 2, 3)}
+    record = mx.network(**people(), map=as_dict, out=tmp_path).record
+    roles = {each["role"] for each in record["inputs"] if each["sha256"]}
+    assert roles == {"traits", "instruments", "covariates", "map"} and not record["options"]
+
+
+def test_an_outside_sampler_can_run_the_chains():
+    class TwoChains(mx.Sampler):
+        name: ClassVar[str] = "two"
+
+        def run_chains(self, model, sets, engine, judge):
+            chains = ExtendedGibbs().run_chains(model, sets, engine, judge)
+            draws = {name: each[:2] for name, each in chains.draws.items()}
+            return mx.Chains(draws, chains.moved, judge(draws), chains.sweeps)
+
+    class Plugin:
+        @mx.hookimpl
+        def mendelax_samplers(self):
+            return {"two": TwoChains}
+
+    result = mx.network(**people(), map=MAP, sampler="two", plugins=Plugin())
+    assert result.diagnostics["chains"] == 2 and is_near(result.table, LOOP)
 
 
 def test_the_command_writes_its_folder(command, tmp_path, known):

@@ -7,16 +7,16 @@ import polars as pl
 import pytest
 
 import mendelax as mx
-from mendelax.plugins.network.cohort import read_cohort
+from mendelax.findings import Findings
 from mendelax.plugins.network.graphs import mirrors, motif_matrix, total_effects, unidentified
-from mendelax.plugins.network.instrument_map import read_map
+from mendelax.plugins.network.inputs import read_cohort, read_map
 from mendelax.plugins.network.moments import Names
 from mendelax.plugins.network.moments_file import read_moments
 from mendelax.samplers.convergence import halves_gap, mixing_of
 from tests.plugins.network.support import LOOP, MAP, marginals, moments, people
 
 GOOD, MARGINAL = moments(people(n=200)), marginals(people(n=200, confounding=(0, 0, 0)))
-NAMES = Names(("a", "b"), ("x", "y", "z"), ())
+NAMES, SQUARE = Names(("a", "b"), ("x", "y", "z"), ()), Names(("a", "b"), ("x", "y"), ())
 
 
 @pytest.mark.parametrize(
@@ -70,7 +70,7 @@ def test_bad_marginal_regressions_are_refused(change, message):
     [
         ({}, "either a cohort"),
         ({"moments": GOOD, "traits": "a,b"}, "either a cohort"),
-        ({"moments": GOOD, "sampler": "nuts"}, "auto or gibbs"),
+        ({"moments": GOOD, "sampler": "nuts"}, "nuts cannot extend its chains"),
         ({"moments": GOOD, "settings": {"nIter": 10}}, "gibbs.most_sweeps"),
         ({"moments": GOOD, "settings": {"chains": 1}}, "from 2 to 64"),
         ({"moments": GOOD, "motifs": "Y1>Y1"}, "to itself"),
@@ -98,10 +98,27 @@ def test_a_cohort_is_centred_and_loses_only_incomplete_rows():
     values = np.random.default_rng(0).normal(size=(40_000, 3)) + np.array([1e7, 0, -5])
     values[::7, 1] = np.nan
     roles = {"traits": "a, B", "instruments": ["c"], "covariates": None}
-    found, warnings = read_cohort(pl.DataFrame(values, list("abc")), roles)
+    found = read_cohort(pl.DataFrame(values, list("abc")), roles, findings := Findings())
     complete = values[~np.isnan(values[:, 1])]
     assert np.allclose(found.matrix, np.cov(complete.T, ddof=0)) and found.n == len(complete)
-    assert "5,715 of 40,000" in warnings[0]
+    assert "5,715 of 40,000" in next(iter(findings)).message
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_plinks_codes_for_a_missing_value_are_read_as_na(tmp_path, seed):
+    rng = np.random.default_rng(seed)
+    values = np.column_stack(
+        [rng.normal(size=(300, 2)), rng.integers(1, 3, 300), rng.integers(0, 3, 300)]
+    )
+    missing, codes = rng.random(values.shape) < 0.05, np.full(values.shape, -9.0)
+    codes[::2, 2] = 0
+    table = pl.DataFrame(np.where(missing, codes, values), ["a", "age", "case", "g"])
+    table.with_row_index("IID").write_csv(path := tmp_path / "cohort.csv")
+    roles = {"traits": "a,case", "instruments": "g", "covariates": "age"}
+    found = read_cohort(path, roles, findings := Findings())
+    complete = values[~missing.any(axis=1)][:, [0, 2, 3, 1]]
+    assert np.allclose(found.matrix, np.cov(complete.T, ddof=0))
+    assert {"missing-code", "plink-disease-coding"} < {each.code for each in findings}
 
 
 @pytest.mark.parametrize(
@@ -136,6 +153,18 @@ def test_a_map_with_other_names_is_refused(tmp_path, text, message):
         read_map(path, NAMES)
 
 
+@pytest.mark.parametrize("spelling", ["%d", "%.2f", "%.0e", "%.18e"])
+def test_a_map_reads_the_same_however_its_numbers_are_written(tmp_path, spelling):
+    np.savetxt(tmp_path / "map.csv", np.eye(2), spelling, ",")
+    assert read_map(tmp_path / "map.csv", SQUARE).tolist() == [[True, False], [False, True]]
+
+
+@pytest.mark.parametrize("value", [0.1, 10, 1.05])
+def test_other_numbers_are_refused(value):
+    with pytest.raises(mx.InputError, match="Write 0 or 1"):
+        read_map(np.array([[value, 0], [0, 1]]), SQUARE)
+
+
 @pytest.mark.parametrize("seed", range(5))
 def test_the_rebuild_is_exact_for_correlated_instruments(seed):
     rng = np.random.default_rng(seed)
@@ -145,7 +174,7 @@ def test_the_rebuild_is_exact_for_correlated_instruments(seed):
     slopes = joint @ inner / np.diag(inner)
     residuals = np.diag(traits)[:, None] - slopes**2 * np.diag(inner)
     given = {"n": 1000, "D": MAP, "Sxx": inner, "Beta": slopes, "SigmaHat": residuals}
-    assert np.allclose(read_moments(given, None, "corrected")[0].matrix[:3, :3], traits)
+    assert np.allclose(read_moments(given, None, "corrected", Findings())[0].matrix[:3, :3], traits)
 
 
 @pytest.mark.parametrize("seed", range(30))

@@ -10,7 +10,7 @@ from scipy import stats
 
 from mendelax.kernel import lapack
 from mendelax.kernel.data import Data
-from mendelax.plugins.network.rgm.model import Network
+from mendelax.plugins.network.model import Network
 from mendelax.testing import check_model
 
 pytestmark = pytest.mark.slow

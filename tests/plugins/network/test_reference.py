@@ -7,6 +7,8 @@ import pytest
 
 import mendelax as mx
 from examples import networks
+from mendelax.findings import Findings
+from mendelax.plugins.network.moments_file import read_moments
 
 SLOW = ["ex4_threshold", "ex5_marginal", "p5", "p5_iw", "p10", "p20"]
 
@@ -19,6 +21,10 @@ def load(reference, name):
 def as_moments(case, traits):
     kept = {key: case[key] for key in ("n", "D", "Sxx", "settings")}
     return kept | {"Syx": case["reconstruction"]["Syx"], "Syy": traits}
+
+
+def rebuilt(case, recipe):
+    return read_moments(case, None, recipe, Findings())[0].matrix[:3, :3]
 
 
 def assert_close(table, expected, key, spread=None):
@@ -84,13 +90,13 @@ def test_selection_within_a_known_map(reference):
 def test_only_the_published_rebuild_makes_the_false_edge(reference):
     case, answers = load(reference, "ex5_marginal")
     published = mx.network(moments=case, rebuild="published")
-    assert np.allclose(published.fit.data.matrix[:3, :3], case["reconstruction"]["Syy"], atol=1e-8)
+    assert np.allclose(rebuilt(case, "published"), case["reconstruction"]["Syy"], atol=1e-8)
     assert_close(published.table, answers["reference"], "GammaEst")
     assert published.matrix("selected")[2, 0]
     assert "ok" not in published.table["status"]
 
     ours, observed = (mx.network(moments=m) for m in (case, as_moments(case, case["sample_Syy"])))
-    assert np.abs(ours.fit.data.matrix[:3, :3] - case["sample_Syy"]).max() < 0.02
+    assert np.abs(rebuilt(case, "corrected") - case["sample_Syy"]).max() < 0.02
     assert (ours.matrix("selected") == observed.matrix("selected")).all()
     assert (ours.matrix("selected") == (np.array(case["truth"]["A"]) != 0)).all()
     assert (np.abs(ours.matrix() - observed.matrix()) <= ours.matrix("se")).all()

@@ -2,28 +2,38 @@
 
 from dataclasses import replace
 from functools import partial
-from typing import Any, ClassVar, Literal
+from typing import ClassVar, Literal
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jaxtyping import Float
 
+from mendelax.genetics.regression import invert_with_log_determinant
 from mendelax.kernel.data import Data, DataSets
 from mendelax.kernel.model import ExactBlock, Model, Parameters, Starts
 from mendelax.kernel.sampler import ChainDraws, Convergence
 from mendelax.kernel.settings import require
-from mendelax.plugins.network.rgm import coefficients, covariances
-from mendelax.plugins.network.rgm.algebra import eliminate
-from mendelax.plugins.network.rgm.starts import start
-from mendelax.plugins.network.rgm.statistics import is_standardised, prepared
-from mendelax.plugins.network.rgm.sweep import sweep
-from mendelax.plugins.network.rgm.system import (
-    Parts,
-    named,
-    part,
+from mendelax.plugins.network.coefficient_priors import (
+    CoefficientPrior,
+    Declarations,
+    Horseshoe,
+    PointMass,
+    SpikeAndSlab,
+    Threshold,
+)
+from mendelax.plugins.network.error_priors import Diagonal, InverseWishart, Sparse
+from mendelax.plugins.network.sweep import sweep
+from mendelax.plugins.network.system import (
+    NetworkPriors,
+    is_standardised,
+    parameters_of,
     residual_weights,
     spectral_radius,
+    starting_point,
+    with_prefix,
+    with_sufficient_statistics,
 )
 from mendelax.samplers.convergence import mixing_of
 from mendelax.samplers.gibbs import Gibbs
@@ -33,12 +43,12 @@ _POSITIVE = (
     *("omega1", "omega2", "lam", "a_sigma", "b_sigma", "effect_scale"),
 )
 _STARTS = 4
-# Whether to judge each by its ranks: what is not identified has the prior's heavy tails.
-_WATCHED = dict.fromkeys(("A", "B", "Sigma"), True)
-_WATCHED |= dict.fromkeys(("A_probability", "B_probability", "log_likelihood"), False)
+# The quantities that must converge. Effects are ranked, as unidentified ones have heavy tails.
+_JUDGED_BY_RANKS = dict.fromkeys(("A", "B", "Sigma"), True)
+_JUDGED_BY_RANKS |= dict.fromkeys(("A_probability", "B_probability", "log_likelihood"), False)
 
 
-class _WideGibbs(Gibbs):
+class _BatchGibbs(Gibbs):
     """For batches of fits. A lane holds all its draws, which grow as the traits squared."""
 
     draws: int = 1500
@@ -105,19 +115,20 @@ class Network(Model):
         )
 
     @property
-    def parts(self) -> Parts:
-        selects = bool(self.select_instruments)
-        edge = self._selecting(self.effect_scale, *self._edge_rate, self.nu1)
-        instrument = self._selecting(1.0, self.a_psi, self.b_psi, self.nu2)
+    def priors(self) -> NetworkPriors:
+        selects_instruments = bool(self.select_instruments)
+        edge = self._selection_prior(self.effect_scale, *self._edge_rate, self.nu1)
+        instrument = self._selection_prior(1.0, self.a_psi, self.b_psi, self.nu2)
         error = {
-            "sparse": covariances.Sparse(self.omega1, self.omega2, self.varpi, self.lam),
-            "inverse-wishart": covariances.InverseWishart(),
-            "diagonal": covariances.Diagonal(self.a_sigma, self.b_sigma),
+            "sparse": Sparse(self.omega1, self.omega2, self.varpi, self.lam),
+            "inverse-wishart": InverseWishart(),
+            "diagonal": Diagonal(self.a_sigma, self.b_sigma),
         }[self.errors]
-        instrument = instrument if selects else coefficients.Horseshoe(1.0)
-        return Parts(edge, instrument, error, selects, bool(self.stable))
+        instrument = instrument if selects_instruments else Horseshoe(1.0)
+        return NetworkPriors(edge, instrument, error, selects_instruments, bool(self.stable))
 
     def specialise(self, sets: DataSets) -> "Network":
+        """Settle the settings whose defaults depend on whether there is a map."""
         if "moments" in sets.constants:
             own, variables = sets.constants["own"], sets.constants["moments"].shape[1]
             count = variables - own.shape[1]
@@ -129,36 +140,38 @@ class Network(Model):
             )
             count = "instruments" in sets.columns
             mapped = bool(count) and sets.columns["instruments"].ndim == 3
-        selects = not mapped if self.select_instruments is None else self.select_instruments
+        selects_instruments = (
+            not mapped if self.select_instruments is None else self.select_instruments
+        )
         return replace(
             self,
-            select_instruments=selects and bool(count),
+            select_instruments=selects_instruments and bool(count),
             stable=not mapped if self.stable is None else self.stable,
             a_rho=self._edge_rate[0],
             b_rho=self._edge_rate[1],
         )
 
     def prepare(self, data: Data) -> Data:
-        return prepared(data, self.tau_c)
+        return with_sufficient_statistics(data, self.tau_c)
 
-    def parameters(self, data: Data) -> dict[str, Any]:
-        parts, (traits, width) = self.parts, data["own"].shape
+    def parameters(self, data: Data) -> Declarations:
+        priors, (traits, width) = self.priors, data["own"].shape
         declared = {
-            "edge": parts.edge.declare((traits, traits)),
-            "instrument": parts.instrument.declare((traits, width)),
-            "error": parts.error.declare(traits),
+            "edge": priors.edge.declare((traits, traits)),
+            "instrument": priors.instrument.declare((traits, width)),
+            "error": priors.error.declare(traits),
         }
         return {
-            key: prior if hasattr(prior, "log_prob") else partial(_given_part, prior, name)
-            for name, each in declared.items()
-            for key, prior in named(name, each).items()
+            key: prior for name, own in declared.items() for key, prior in _named(name, own).items()
         }
 
     def joint_log_likelihood(self, p: Parameters, data: Data) -> Array:
         coefficients, covariance = self._matrices(p, data)
         traits, weights = len(covariance), residual_weights(coefficients, data)
         system, squares = weights[:, :traits], weights @ data["gram"] @ weights.T
-        logs, inverses = jax.vmap(eliminate)(jnp.stack([system @ system.T, covariance]))
+        # The log determinant of the first is twice that of I - A, whatever the sign of that.
+        both = jnp.stack([system @ system.T, covariance])
+        inverses, logs = jax.vmap(invert_with_log_determinant)(both)
         value = (data["n"] * (logs[0] - logs[1]) - (inverses[1] * squares).sum()) / 2
         possible = jnp.isfinite(logs).all()
         if self.stable:
@@ -166,34 +179,39 @@ class Network(Model):
         return jnp.where(possible, value + data["log_constant"], -jnp.inf)
 
     def starts(self, data: Data, key: Array) -> Starts:
-        return Starts(jax.vmap(partial(start, self.parts, data))(jax.random.split(key, _STARTS)))
+        return Starts(
+            jax.vmap(partial(starting_point, self.priors, data))(jax.random.split(key, _STARTS))
+        )
 
     def blocks(self) -> list[ExactBlock]:
-        parts = self.parts
-        names = [f"{name}_{key}" for name, each in parts.by_name.items() for key in each.names]
-        return [ExactBlock(names, partial(sweep, parts))]
+        priors = self.priors
+        names = [f"{name}_{key}" for name, each in priors.by_name.items() for key in each.names]
+        return [ExactBlock(names, partial(sweep, priors))]
 
     def preferred_sampler(self) -> Gibbs:
-        return _WideGibbs()
+        return _BatchGibbs()
 
     def derived(self, p: Parameters, data: Data) -> Parameters:
         """`A[i, j]` is the effect of j on i. `B` has a column for each of a trait's instruments."""
-        parts, (coefficients, covariance) = self.parts, self._matrices(p, data)
+        priors, (coefficients, covariance) = self.priors, self._matrices(p, data)
         traits = len(covariance)
         found = {"A": coefficients[:, :traits], "Sigma": covariance}
-        found |= named("A", parts.edge.describe(part(p, "edge")))
+        found |= with_prefix("A", priors.edge.describe(parameters_of(p, "edge")))
         found["B"] = coefficients[:, traits:]
-        found |= named("B", parts.instrument.describe(part(p, "instrument")))
+        found |= with_prefix("B", priors.instrument.describe(parameters_of(p, "instrument")))
         if data["covariate_slopes"].size:
             found["C_mean"] = residual_weights(coefficients, data) @ data["covariate_slopes"]
             found["C_variance"] = jnp.outer(jnp.diag(covariance), data["covariate_variances"])
-        found |= parts.error.describe(part(p, "error"))
+        found |= priors.error.describe(parameters_of(p, "error"))
         found["log_likelihood"] = self.joint_log_likelihood(p, data)
         return found | _without_unused(found, data)
 
     def judge(self, draws: ChainDraws) -> Convergence:
-        """Chains are compared on the effects, as mirrored solutions have the same likelihood."""
-        mixed = {name: mixing_of(draws[name], ranked) for name, ranked in _WATCHED.items()}
+        """How well some chains have mixed, for `Sampler.run_chains`.
+
+        They are compared on the effects too, as mirrored solutions have the same likelihood.
+        """
+        mixed = {name: mixing_of(draws[name], ranked) for name, ranked in _JUDGED_BY_RANKS.items()}
         return Convergence(
             least_ess=float(np.min([each.ess.min() for each in mixed.values()])),
             worst_rhat=float(np.max([each.rhat.max() for each in mixed.values()])),
@@ -201,7 +219,8 @@ class Network(Model):
         )
 
     def cautions(self, summary: dict[str, dict[str, Array]], data: Data) -> dict[str, Array]:
-        return {"the data are not centred and scaled: use `network`": ~is_standardised(data)}
+        flag = "[not-standardised] the data are not centred and scaled: use `network`"
+        return {flag: ~is_standardised(data)}
 
     def simulate_jointly(self, key: Array, p: Parameters, data: Data) -> dict[str, Array]:
         coefficients, covariance = self._matrices(p, data)
@@ -222,21 +241,29 @@ class Network(Model):
         present, absent = (1.0, 4.0) if self.prior == "point-mass" else (3.0, 1.0)
         return self.a_rho or present, self.b_rho or absent
 
-    def _matrices(self, p: Parameters, data: Data) -> tuple[Array, Array]:
-        return self.parts.coefficients(p, data), self.parts.error.matrix(part(p, "error"))
+    def _matrices(
+        self, p: Parameters, data: Data
+    ) -> tuple[Float[Array, "trait slot"], Float[Array, "trait trait"]]:
+        """The coefficients, and the errors' covariance."""
+        return self.priors.coefficients(p, data), self.priors.covariance(p)
 
-    def _selecting(
+    def _selection_prior(
         self, unit: float, present: float, absent: float, ratio: float
-    ) -> coefficients.AbstractCoefficients:
+    ) -> CoefficientPrior:
         return {
-            "spike-and-slab": coefficients.SpikeAndSlab(unit, present / (present + absent), ratio),
-            "threshold": coefficients.Threshold(unit),
-            "point-mass": coefficients.PointMass(unit, present, absent),
+            "spike-and-slab": SpikeAndSlab(unit, present / (present + absent), ratio),
+            "threshold": Threshold(unit),
+            "point-mass": PointMass(unit, present, absent),
         }[self.prior]
 
 
-def _given_part(prior: Any, name: str, earlier: Parameters) -> Any:
-    return prior(part(earlier, name))
+def _named(name: str, declared: Declarations) -> Declarations:
+    """One prior's declarations, under the model's names for its parameters."""
+    found = with_prefix(name, declared)
+    for key, prior in found.items():
+        if not hasattr(prior, "log_prob"):
+            found[key] = partial(lambda given, p: given(parameters_of(p, name)), prior)
+    return found
 
 
 def _without_unused(found: Parameters, data: Data) -> Parameters:

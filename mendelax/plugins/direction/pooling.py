@@ -10,6 +10,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jaxtyping import Float, Int
 
 from mendelax.kernel.sampler import Draws
 from mendelax.samplers.weights import mixing
@@ -28,18 +29,18 @@ class Pool(NamedTuple):
         log_evidences, errors: Of each run.
     """
 
-    runs: Array
-    positions: Array
-    families: Array
-    log_evidences: Array
-    errors: Array
+    runs: Int[Array, ""]
+    positions: Float[Array, "draw dimension"]
+    families: Int[Array, " draw"]
+    log_evidences: Float[Array, " run"]
+    errors: Float[Array, " run"]
 
     @property
-    def log_evidence(self) -> Array:
+    def log_evidence(self) -> Float[Array, ""]:
         return jax.nn.logsumexp(self.log_evidences) - jnp.log(self.runs)
 
     @property
-    def error(self) -> Array:
+    def error(self) -> Float[Array, ""]:
         """Of the log evidence: the larger of what ancestry and the spread of the runs imply."""
         shares = jax.nn.softmax(self.log_evidences)
         between = (self.runs * (shares @ shares) - 1) / jnp.maximum(self.runs - 1, 1)
@@ -47,7 +48,16 @@ class Pool(NamedTuple):
 
 
 def pool_runs(run: Callable[[Array], Draws], shape: tuple[int, int], key: Array) -> Pool:
-    """Call `run` with one key after another. `shape` is that of its positions."""
+    """Repeat a sampler until the pooled draws are good enough.
+
+    Args:
+        run: From a key to draws with `families`, `log_evidence` and `log_evidence_se`.
+        shape: That of its positions.
+        key: From which each run's key is made.
+
+    Returns:
+        The pooled draws, which have equal weights.
+    """
     count = shape[0]
     slots = jnp.arange(count)
 

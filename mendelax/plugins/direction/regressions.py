@@ -1,4 +1,4 @@
-"""The cohort, boiled down to two regressions that cost nothing per person to evaluate.
+"""The cohort, reduced to two regressions that cost nothing per person to evaluate.
 
 Every model is a prior on the same two: the biomarker on the predictors, and the outcome on the
 biomarker and the predictors. Only that of a binary outcome is approximate.
@@ -11,53 +11,70 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.scipy.special import logit, ndtri
+from jaxtyping import Float, Int
 
+from mendelax.genetics.regression import invert
 from mendelax.kernel.data import Data
-from mendelax.plugins.direction.spiv.link import LOGISTIC_VARIANCE, chance_derivatives
+from mendelax.plugins.direction.likelihood import LOGISTIC_VARIANCE, chance_derivatives
 
 # The liability's share of all unexplained variance bends the link from logit (0) to probit (1).
 _SHARES = (1 - np.cos((np.arange(6) + 0.5) * np.pi / 6)) / 2
 _TO_POLYNOMIAL = np.linalg.inv(np.vander(_SHARES))
 _NEWTON_STEPS = 12
 
+Scalar = Float[Array, ""]
+ByDraw = Float[Array, " draw"]
+Coefficients = Float[Array, " coefficient"]
+Factor = Float[Array, "coefficient coefficient"]
+DesignMatrix = Float[Array, "person coefficient"]
 
-class Normal(NamedTuple):
+
+class NormalLikelihood(NamedTuple):
     """A likelihood as exp(`log_mass`) times a normal density in the coefficients.
 
     Attributes:
-        mode: (coefficient, draw).
         factor, noise: The covariance is `noise * factor @ factor.T`, with a noise for each draw.
     """
 
-    log_mass: Array
-    mode: Array
-    factor: Array
-    noise: Array
+    log_mass: ByDraw
+    mode: Float[Array, "coefficient draw"]
+    factor: Factor
+    noise: ByDraw
 
 
-class Linear(NamedTuple):
-    """A least-squares fit."""
+class LinearRegression(NamedTuple):
+    """A least-squares fit.
 
-    coefficients: Array
-    factor: Array
-    squares: Array
-    people: Array
+    Attributes:
+        factor: The Cholesky factor of the coefficients' covariance, for errors of unit variance.
+        squares: The residual sum of squares.
+    """
+
+    coefficients: Coefficients
+    factor: Factor
+    squares: Scalar
+    people: Int[Array, ""]
 
     @property
-    def variance(self) -> Array:
+    def variance(self) -> Scalar:
+        """The usual estimate of the errors' variance."""
         return self.squares / (self.people - len(self.coefficients))
 
-    def at(self, variance: Array) -> Normal:
+    def at(self, variance: ByDraw) -> NormalLikelihood:
+        """The coefficients' likelihood, for each draw of the errors' variance."""
         free = self.people - len(self.coefficients)
         log_mass = -0.5 * (free * jnp.log(2 * jnp.pi * variance) + self.squares / variance)
         mode = jnp.broadcast_to(self.coefficients[:, None], (len(self.factor), len(variance)))
-        return Normal(log_mass + jnp.log(jnp.diag(self.factor)).sum(), mode, self.factor, variance)
+        return NormalLikelihood(
+            log_mass + jnp.log(jnp.diag(self.factor)).sum(), mode, self.factor, variance
+        )
 
-    def units(self, variance: Array) -> tuple[Array, Array]:
+    def liability_units(self, variance: ByDraw) -> tuple[ByDraw, ByDraw]:
+        """The offset and the scale that take this regression's prediction to the liability."""
         return jnp.zeros_like(variance), jnp.ones_like(variance)
 
 
-class Binary(NamedTuple):
+class BinaryRegression(NamedTuple):
     """Quadratic expansions of a binary outcome's log likelihood, one for each shape of link.
 
     Attributes:
@@ -66,40 +83,46 @@ class Binary(NamedTuple):
             A side of zero means everywhere.
     """
 
-    log_mass: Array
-    mode: Array
-    factor: Array
-    prevalence: Array
-    edge: Array
-    side: Array
+    log_mass: Float[Array, " power"]
+    mode: Float[Array, "power coefficient"]
+    factor: Factor
+    prevalence: Scalar
+    edge: Scalar
+    side: Scalar
 
-    def at(self, variance: Array) -> Normal:
+    def at(self, variance: ByDraw) -> NormalLikelihood:
+        """The coefficients' likelihood, for each draw of the liability's residual variance."""
         share = liability_share(variance)
         log_mass = jnp.polyval(self.log_mass, share)
         mode = jnp.polyval(self.mode[:, :, None], share)
-        return Normal(log_mass, mode, self.factor, jnp.ones_like(share))
+        return NormalLikelihood(log_mass, mode, self.factor, jnp.ones_like(share))
 
-    def units(self, variance: Array) -> tuple[Array, Array]:
-        return _units(self.prevalence, variance)
+    def liability_units(self, variance: ByDraw) -> tuple[ByDraw, ByDraw]:
+        """The offset and the scale that take this regression's prediction to the liability."""
+        return _liability_units(self.prevalence, variance)
 
 
-def liability_share(variance: Array) -> Array:
+def liability_share(variance: ByDraw) -> ByDraw:
+    """The liability's residual variance, as a share of its sum with the logistic noise's."""
     return variance / (variance + LOGISTIC_VARIANCE)
 
 
-def outcome_design(data: Data) -> Array:
+def outcome_design(data: Data) -> DesignMatrix:
     """The biomarker, the predictors and a constant, with zeros in the padding."""
     return data.masked(jnp.column_stack([data["biomarker"], data["g"], jnp.ones(data.size)]))
 
 
-def least_squares(design: Array, values: Array, data: Data) -> Linear:
-    covariance = jnp.linalg.inv(design.T @ design)
+def fit_linear(
+    design: DesignMatrix, values: Float[Array, " person"], data: Data
+) -> LinearRegression:
+    """Least squares over the real rows of `data`."""
+    covariance = invert(design.T @ design)
     coefficients = covariance @ (values @ design)
     squares = data.sum((values - design @ coefficients) ** 2)
-    return Linear(coefficients, jnp.linalg.cholesky(covariance), squares, data.count)
+    return LinearRegression(coefficients, jnp.linalg.cholesky(covariance), squares, data.count)
 
 
-def logistic_mode(design: Array, data: Data) -> Array:
+def logistic_mode(design: DesignMatrix, data: Data) -> Coefficients:
     """Coefficients about the log odds of the prevalence, by Newton's method."""
     offset, ridge = logit(_prevalence(data)), _ridge(design, data)
 
@@ -113,18 +136,31 @@ def logistic_mode(design: Array, data: Data) -> Array:
     return lax.fori_loop(0, _NEWTON_STEPS, step, jnp.zeros(design.shape[1]))
 
 
-def expand_binary(design: Array, data: Data, best: Array, centre: Array, share: Array) -> Binary:
-    """Expand about `centre`, with the link's curvature near `share`. `best` is the best fit."""
+def expand_binary(
+    design: DesignMatrix, data: Data, best: Coefficients, centre: Coefficients, share: Scalar
+) -> BinaryRegression:
+    """Expand a binary outcome's log likelihood to second order.
+
+    Args:
+        design: As `outcome_design` gives it.
+        data: The people.
+        best: What `logistic_mode` found.
+        centre: The coefficients about which to expand.
+        share: The `liability_share` at which to take the curvature.
+
+    Returns:
+        The expansions.
+    """
     prevalence, sign, index = _prevalence(data), 2 * data["disease"] - 1, design @ centre
 
     def at(variance: Array) -> tuple[Array, Array, Array]:
-        offset, scale = _units(prevalence, variance)
+        offset, scale = _liability_units(prevalence, variance)
         value, slope, curvature = chance_derivatives(sign * (offset + scale * index), variance)
         return data.sum(value), (slope * sign * scale) @ design, -curvature * scale**2
 
     values, gradients, curvatures = lax.map(at, LOGISTIC_VARIANCE * _SHARES / (1 - _SHARES))
     curvature = jnp.maximum(curvatures[jnp.abs(_SHARES - share).argmin()], 0)
-    covariance = jnp.linalg.inv((design.T * curvature) @ design + _ridge(design, data))
+    covariance = invert((design.T * curvature) @ design + _ridge(design, data))
     factor, steps = jnp.linalg.cholesky(covariance), gradients @ covariance
     volume = jnp.log(jnp.diag(factor) * np.sqrt(2 * np.pi)).sum()
     log_mass = values + 0.5 * (steps * gradients).sum(axis=1) + volume
@@ -132,23 +168,23 @@ def expand_binary(design: Array, data: Data, best: Array, centre: Array, share: 
     gap = centre[0] - best[0]
     side = jnp.sign(gap) * (jnp.abs(gap) * _spread(design[:, 0], data) > 1)
     polynomials = _TO_POLYNOMIAL @ log_mass, _TO_POLYNOMIAL @ (centre + steps)
-    return Binary(*polynomials, factor, prevalence, best[0] + gap / 2, side)
+    return BinaryRegression(*polynomials, factor, prevalence, best[0] + gap / 2, side)
 
 
-def _spread(values: Array, data: Data) -> Array:
+def _spread(values: Float[Array, " person"], data: Data) -> Scalar:
     return jnp.sqrt(data.mean((values - data.mean(values)) ** 2))
 
 
-def _prevalence(data: Data) -> Array:
+def _prevalence(data: Data) -> Scalar:
     return (data.sum(data["disease"]) + 0.5) / (data.count + 1)
 
 
-def _ridge(design: Array, data: Data) -> Array:
+def _ridge(design: DesignMatrix, data: Data) -> Factor:
     """Keeps the expansion finite where a predictor separates cases from controls."""
     return design.T @ design / data.count / 25
 
 
-def _units(prevalence: Array, variance: Array) -> tuple[Array, Array]:
+def _liability_units(prevalence: Scalar, variance: ByDraw) -> tuple[ByDraw, ByDraw]:
     """The liability's mean is offset + scale × index, where the index is close to the log odds.
 
     The data identify the index whatever the variance; the scale is mostly the prior's.

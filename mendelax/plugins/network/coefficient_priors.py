@@ -1,23 +1,33 @@
 """Priors on a matrix of coefficients: the edges, or the instruments' effects.
 
-Each prior holds its parameters in a `State`, whose `value` is normal given the others.
+Each prior holds its parameters in a `PriorState`, whose `value` is normal given the others. A
+matrix has a row per equation and a column per slot; see `system`.
 """
 
 from abc import abstractmethod
-from typing import Any, ClassVar
+from collections.abc import Callable
+from typing import TYPE_CHECKING, ClassVar
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.scipy.special import logit
+from jaxtyping import Bool, Float, Int
 
 from mendelax.kernel import priors
 
-State = dict[str, Array]
+if TYPE_CHECKING:
+    from numpyro.distributions import Distribution
+
+PriorState = dict[str, Array]
+# A distribution, or a function to one from the parameters that were declared before it.
+Declarations = dict[str, "Distribution | Callable[[PriorState], Distribution]"]
+Entries = Float[Array, "trait slot"]
+Uniforms = Float[Array, "number trait slot"]
 
 # How many uniform numbers per entry `refresh` and `propose` may use.
-UNIFORMS = 3
+UNIFORMS_PER_ENTRY = 3
 # Stands in for a variance of zero. It is far below any sampling error of standardised data, and
 # leaves float64 four digits to remove it with.
 _LEAST_VARIANCE = 1e-12
@@ -27,59 +37,81 @@ _LARGEST_THRESHOLD = 0.1
 _SLAB_SHAPE, _SLAB_RATE = 3.0, 0.2
 
 
-class AbstractCoefficients(eqx.Module):
-    """A prior, with the moves that sample its own parameters, which are called `names`."""
+class CoefficientPrior(eqx.Module):
+    """A prior, with the moves that sample its own parameters.
+
+    Attributes:
+        names: Those of its parameters.
+        unit: Multiplies the scale of every entry.
+        has_threshold: Its state has a `threshold`, below which a value counts as zero.
+    """
 
     names: eqx.AbstractClassVar[tuple[str, ...]]
+    unit: eqx.AbstractVar[float]
+    has_threshold: ClassVar[bool] = False
 
     @abstractmethod
-    def declare(self, shape: tuple[int, ...]) -> dict[str, Any]:
-        """The priors by name. One that is a function takes this part's earlier parameters."""
+    def declare(self, shape: tuple[int, ...]) -> Declarations:
+        """The distribution of each of its parameters, for a matrix of this shape."""
 
     @abstractmethod
-    def start(self, value: Array, spread: Array, key: Array) -> State:
-        """A state at `value`, which leaves it room to move by about `spread`."""
+    def start(self, value: Entries, spread: Float[Array, ""], key: Array) -> PriorState:
+        """A state at `value`, which leaves each entry room to move by about `spread`."""
 
     @abstractmethod
-    def refresh(self, state: State, uniforms: Array, key: Array) -> State:
-        """Update everything but `value`."""
+    def refresh(self, state: PriorState, uniforms: Uniforms, key: Array) -> PriorState:
+        """Draw everything but `value` again, given `value`.
 
-    def variance(self, state: State) -> Array:
+        Args:
+            state: The current parameters.
+            uniforms: Random numbers for the parameters that each entry has of its own.
+            key: For the parameters that all entries share.
+
+        Returns:
+            The new state.
+        """
+
+    def variance(self, state: PriorState) -> Entries:
         """The prior variance of each value."""
         return state["scale"] ** 2 + _LEAST_VARIANCE
 
-    def propose(self, state: State, uniforms: Array) -> tuple[State, Array]:
-        """Other parameters for each entry, and their log prior odds over those of proposing."""
+    def propose(self, state: PriorState, uniforms: Uniforms) -> tuple[PriorState, Entries]:
+        """Propose other parameters for each entry, such as leaving it out of the model.
+
+        Returns:
+            The parameters that would change, and for each entry the log of the prior's and the
+            proposal's part in the Metropolis-Hastings ratio.
+        """
         return {}, jnp.zeros_like(state["value"])
 
-    def effect(self, state: State) -> Array:
+    def effect(self, state: PriorState) -> Entries:
         """The coefficients that the likelihood sees."""
         return state["value"]
 
-    def describe(self, state: State) -> State:
+    def describe(self, state: PriorState) -> PriorState:
         """What is reported. `probability` is that of `included`, given the rest of the state."""
         always = jnp.ones_like(state["value"])
         return {"included": always > 0, "probability": always, "variance": state["scale"] ** 2}
 
 
-class Horseshoe(AbstractCoefficients):
+class Horseshoe(CoefficientPrior):
     """Every entry is in the model, with a half-Cauchy scale of its own."""
 
     names: ClassVar[tuple[str, ...]] = ("scale", "value")
 
     unit: float
 
-    def declare(self, shape: tuple[int, ...]) -> dict[str, Any]:
-        return {"scale": priors.HalfCauchy(jnp.full(shape, self.unit)), "value": _normal(self)}
+    def declare(self, shape: tuple[int, ...]) -> Declarations:
+        return {"scale": priors.HalfCauchy(jnp.full(shape, self.unit)), "value": _value_prior(self)}
 
-    def start(self, value: Array, spread: Array, key: Array) -> State:
+    def start(self, value: Entries, spread: Float[Array, ""], key: Array) -> PriorState:
         return {"value": value, "scale": jnp.hypot(value, spread)}
 
-    def refresh(self, state: State, uniforms: Array, key: Array) -> State:
+    def refresh(self, state: PriorState, uniforms: Uniforms, key: Array) -> PriorState:
         return state | {"scale": _horseshoe_scale(state, self.unit, uniforms)}
 
 
-class SpikeAndSlab(AbstractCoefficients):
+class SpikeAndSlab(CoefficientPrior):
     """The published prior: a mixture of two horseshoes.
 
     Attributes:
@@ -94,44 +126,45 @@ class SpikeAndSlab(AbstractCoefficients):
     rate: float
     ratio: float
 
-    def declare(self, shape: tuple[int, ...]) -> dict[str, Any]:
+    def declare(self, shape: tuple[int, ...]) -> Declarations:
         return {
             "included": priors.Bernoulli(jnp.full(shape, self.rate)),
             "scale": lambda state: priors.HalfCauchy(self._unit(state["included"])),
-            "value": _normal(self),
+            "value": _value_prior(self),
         }
 
-    def start(self, value: Array, spread: Array, key: Array) -> State:
+    def start(self, value: Entries, spread: Float[Array, ""], key: Array) -> PriorState:
         included = (value != 0).astype(int)
         return {"value": value, "scale": jnp.hypot(value, spread), "included": included}
 
-    def refresh(self, state: State, uniforms: Array, key: Array) -> State:
+    def refresh(self, state: PriorState, uniforms: Uniforms, key: Array) -> PriorState:
         scale = _horseshoe_scale(state, self._unit(state["included"]), uniforms)
         included = (uniforms[2] < self._probability(scale)).astype(int)
         return state | {"scale": scale, "included": included}
 
-    def propose(self, state: State, uniforms: Array) -> tuple[State, Array]:
+    def propose(self, state: PriorState, uniforms: Uniforms) -> tuple[PriorState, Entries]:
         included = (uniforms[0] < self.rate).astype(int)
         scale = self._unit(included) * jnp.tan(jnp.pi / 2 * uniforms[1])
         return {"included": included, "scale": scale}, jnp.zeros_like(scale)
 
-    def describe(self, state: State) -> State:
+    def describe(self, state: PriorState) -> PriorState:
         return {
             "included": state["included"] > 0,
             "probability": self._probability(state["scale"]),
             "variance": (self.unit * state["scale"] / self._unit(state["included"])) ** 2,
         }
 
-    def _unit(self, included: Array) -> Array:
+    def _unit(self, included: Int[Array, "trait slot"]) -> Entries:
         return self.unit * jnp.where(included, 1.0, self.ratio**0.5)
 
-    def _probability(self, scale: Array) -> Array:
+    def _probability(self, scale: Entries) -> Entries:
+        """Of the slab, given an entry's scale."""
         variance = (scale / self.unit) ** 2
         slab = self.rate * (self.ratio + variance)
         return slab / (slab + (1 - self.rate) * self.ratio**0.5 * (1 + variance))
 
 
-class PointMass(AbstractCoefficients):
+class PointMass(CoefficientPrior):
     """An entry is zero or normal. The share that is not zero, and its variance, are learned.
 
     Attributes:
@@ -144,77 +177,79 @@ class PointMass(AbstractCoefficients):
     present: float
     absent: float
 
-    def declare(self, shape: tuple[int, ...]) -> dict[str, Any]:
+    def declare(self, shape: tuple[int, ...]) -> Declarations:
         return {
             "rate": priors.Beta(self.present, self.absent),
             "slab": priors.InverseGamma(_SLAB_SHAPE, _SLAB_RATE * self.unit**2),
             "included": lambda state: priors.Bernoulli(jnp.full(shape, state["rate"])),
-            "value": _normal(self),
+            "value": _value_prior(self),
         }
 
-    def start(self, value: Array, spread: Array, key: Array) -> State:
+    def start(self, value: Entries, spread: Float[Array, ""], key: Array) -> PriorState:
         slab = (value**2).max() + _SLAB_RATE
         rate = jax.random.uniform(key, minval=0.1, maxval=0.9)
         return {"value": value, "included": (value != 0).astype(int), "rate": rate, "slab": slab}
 
-    def refresh(self, state: State, uniforms: Array, key: Array) -> State:
+    def refresh(self, state: PriorState, uniforms: Uniforms, key: Array) -> PriorState:
         count, size = state["included"].sum(), state["included"].size
         shapes = self.present + count, self.absent + size - count, _SLAB_SHAPE + count / 2
         present, absent, precision = jax.random.gamma(key, jnp.array(shapes))
         squares = _SLAB_RATE * self.unit**2 + (self.effect(state) ** 2).sum() / 2
         return state | {"rate": present / (present + absent), "slab": squares / precision}
 
-    def variance(self, state: State) -> Array:
+    def variance(self, state: PriorState) -> Entries:
         return jnp.where(state["included"], state["slab"], _LEAST_VARIANCE)
 
-    def propose(self, state: State, uniforms: Array) -> tuple[State, Array]:
+    def propose(self, state: PriorState, uniforms: Uniforms) -> tuple[PriorState, Entries]:
         flipped = 1 - state["included"]
         return {"included": flipped}, (2 * flipped - 1) * logit(state["rate"])
 
-    def effect(self, state: State) -> Array:
+    def effect(self, state: PriorState) -> Entries:
         return jnp.where(state["included"], state["value"], 0)
 
-    def describe(self, state: State) -> State:
+    def describe(self, state: PriorState) -> PriorState:
         included = state["included"] > 0
         return {"included": included, "probability": 1.0 * included, "rate": state["rate"]}
 
 
-class Threshold(AbstractCoefficients):
+class Threshold(CoefficientPrior):
     """A horseshoe whose values count as zero below a threshold that all entries share."""
 
     names: ClassVar[tuple[str, ...]] = ("threshold", "scale", "value")
+    has_threshold: ClassVar[bool] = True
 
     unit: float
 
-    def declare(self, shape: tuple[int, ...]) -> dict[str, Any]:
+    def declare(self, shape: tuple[int, ...]) -> Declarations:
         threshold = priors.Uniform(0, _LARGEST_THRESHOLD)
         return {"threshold": threshold} | Horseshoe(self.unit).declare(shape)
 
-    def start(self, value: Array, spread: Array, key: Array) -> State:
+    def start(self, value: Entries, spread: Float[Array, ""], key: Array) -> PriorState:
         threshold = _LARGEST_THRESHOLD * jax.random.uniform(key, minval=0.05)
         return Horseshoe(self.unit).start(value, spread, key) | {"threshold": threshold}
 
-    def refresh(self, state: State, uniforms: Array, key: Array) -> State:
+    def refresh(self, state: PriorState, uniforms: Uniforms, key: Array) -> PriorState:
         """Move the threshold in two ways that leave the effects, and so the likelihood, alone."""
         slide, stretch, accept = jax.random.uniform(key, (3,))
+        # First it slides between the largest excluded value and the smallest included one.
         size, included = jnp.abs(state["value"]), self._included(state)
         low = size.max(where=~included, initial=0)
         high = size.min(where=included, initial=_LARGEST_THRESHOLD)
         threshold, scale = low + slide * (high - low), _horseshoe_scale(state, self.unit, uniforms)
-        # Many excluded values leave it no gap to slide in, so they stretch along with it.
+        # That gap is narrow if many are excluded, so then it and they are multiplied by one factor.
         log_factor, square = stretch - 0.5, (scale / self.unit) ** 2
-        each = log_factor + jnp.log((1 + square) / (1 + square * jnp.exp(2 * log_factor)))
-        accepted = jnp.log(accept) < log_factor + each.sum(where=~included)
+        log_ratios = log_factor + jnp.log((1 + square) / (1 + square * jnp.exp(2 * log_factor)))
+        accepted = jnp.log(accept) < log_factor + log_ratios.sum(where=~included)
         factor = jnp.exp(log_factor)
         factor = jnp.where(accepted & (threshold * factor < high), factor, 1)
         factors = jnp.where(included, 1, factor)
         stretched = {"value": state["value"] * factors, "scale": scale * factors}
         return stretched | {"threshold": threshold * factor}
 
-    def effect(self, state: State) -> Array:
+    def effect(self, state: PriorState) -> Entries:
         return jnp.where(self._included(state), state["value"], 0)
 
-    def describe(self, state: State) -> State:
+    def describe(self, state: PriorState) -> PriorState:
         included = self._included(state)
         return {
             "included": included,
@@ -224,15 +259,15 @@ class Threshold(AbstractCoefficients):
             "threshold": state["threshold"],
         }
 
-    def _included(self, state: State) -> Array:
+    def _included(self, state: PriorState) -> Bool[Array, "trait slot"]:
         return jnp.abs(state["value"]) > state["threshold"]
 
 
-def _normal(prior: AbstractCoefficients) -> Any:
+def _value_prior(prior: CoefficientPrior) -> Callable[[PriorState], "Distribution"]:
     return lambda state: priors.Normal(0, jnp.sqrt(prior.variance(state)))
 
 
-def _horseshoe_scale(state: State, unit: Array | float, uniforms: Array) -> Array:
+def _horseshoe_scale(state: PriorState, unit: Entries | float, uniforms: Uniforms) -> Entries:
     """A Gibbs step for a half-Cauchy scale, written as two nested inverse gammas of shape one."""
     first, second = -jnp.log(uniforms[:2])
     auxiliary = first / (1 + (unit / state["scale"]) ** 2)

@@ -1,1 +1,0 @@
-"""The SPIV model and its sampler."""

@@ -1,0 +1,3 @@
+from .command import network as network
+from .model import Network as Network
+from .result import NetworkResult as NetworkResult

@@ -1,1 +1,0 @@
-"""The reciprocal graphical model and its Gibbs sweep."""
