@@ -11,13 +11,8 @@ from mendelax.io.ld_matrix import read_matrix
 from mendelax.io.plink_lists import read_people, variant_file
 from mendelax.io.tables import read_table
 from mendelax.plugins.direction.inputs import Roles, read_biomarker_study
-<<<<<<< HEAD
-from mendelax.plugins.network.cohort import read_cohort
-from mendelax.plugins.scan.leads import read_known
-=======
 from mendelax.plugins.network.inputs import read_cohort
-from mendelax.plugins.scan.known import read_known
->>>>>>> 8d129b8 (Make network and direction commands whose results are plain data)
+from mendelax.plugins.scan.leads import read_known
 from mendelax.plugins.scan.people import as_numbers
 from tests.io.test_tables import write
 
