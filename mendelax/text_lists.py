@@ -1,6 +1,7 @@
 """Lists as users write them, `A,B`, and as messages show them."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable
+from itertools import islice
 
 
 def split_list(given: str | Iterable[object] | None, *, keep_empty: bool = False) -> list[str]:
@@ -21,7 +22,7 @@ def split_list(given: str | Iterable[object] | None, *, keep_empty: bool = False
     return items if keep_empty else [item for item in items if item]
 
 
-def listed(names: Sequence[object], most: int = 20) -> str:
+def listed(names: Collection[object], most: int = 20) -> str:
     """Names for a message, with commas between. Those after the first `most` are only counted."""
-    shown = ", ".join(str(name)[:60] for name in names[:most])
+    shown = ", ".join(str(name)[:60] for name in islice(names, most))
     return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"

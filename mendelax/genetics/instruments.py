@@ -5,6 +5,8 @@ from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Self
 
 import numpy as np
+from jaxtyping import Float
+from numpy.typing import ArrayLike
 
 from mendelax.errors import InputError
 
@@ -187,17 +189,29 @@ class Pairs:
         }
 
 
-def correlation_matrix(name: str, values: Any, size: int) -> np.ndarray:
-    """Check that `values` is a `size` by `size` correlation matrix, and return it symmetric."""
+def correlation_matrix(
+    name: str, values: ArrayLike, size: int, with_gaps: bool = False
+) -> Float[np.ndarray, "size size"]:
+    """Check a correlation matrix.
+
+    Args:
+        name: What messages call it.
+        values: The matrix.
+        size: The rows and columns that it must have.
+        with_gaps: Let values be NaN.
+
+    Returns:
+        The matrix, made exactly symmetric.
+    """
     matrix = _numbers(name, values)
     if matrix.shape != (size, size):
         raise InputError(f"{name} has shape {matrix.shape}; it must be {size} by {size}.")
     rounding = 1e-3
-    if not (np.abs(matrix) <= 1 + rounding).all():
+    if (np.abs(matrix) > 1 + rounding).any() or (not with_gaps and np.isnan(matrix).any()):
         raise InputError(f"{name} must hold correlations between -1 and 1, with none missing.")
-    if not np.allclose(np.diag(matrix), 1, atol=rounding):
+    if (np.abs(np.diag(matrix) - 1) > rounding).any():
         raise InputError(f"{name} must have ones on its diagonal; give correlations.")
-    if not np.allclose(matrix, matrix.T, atol=rounding):
+    if not np.allclose(matrix, matrix.T, atol=rounding, equal_nan=True):
         raise InputError(f"{name} is not symmetric; give the whole matrix.")
     return (matrix + matrix.T) / 2
 

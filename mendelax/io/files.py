@@ -16,8 +16,6 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path, PurePosixPath
 from typing import IO, TYPE_CHECKING
 
-from xopen import xopen
-
 from mendelax.errors import InputError
 from mendelax.text_lists import listed
 
@@ -167,6 +165,8 @@ def ends_mid_line(path: Path) -> bool:
 
 @contextmanager
 def _open_bytes(file: Path, part: str | None) -> Iterator[IO[bytes]]:
+    from xopen import xopen
+
     with ExitStack() as opened:
         source: Path | IO[bytes] = file
         if file.suffix.lower() == ".zip":

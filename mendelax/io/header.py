@@ -46,6 +46,10 @@ class _Rank(NamedTuple):
     earliness: int
     width: int
 
+    @property
+    def is_beyond_doubt(self) -> bool:
+        return self.fits_rows and self.above_numbers and self.known_names >= 4
+
 
 def split(line: str, separator: str) -> list[str]:
     """The cells of one line, without quotes and surrounding blanks."""
@@ -76,12 +80,11 @@ def find_layout(lines: Sequence[str], recognise: Recognise, source_name: str) ->
     """Choose the header among a file's first lines, trying every separator."""
     if not any(line.strip() for line in lines):
         raise InputError(f"{source_name} is empty. Check that it was saved or downloaded whole.")
-    found = [
-        (rank, separator, names)
-        for separator in SEPARATORS
-        if separator in "\t " or any(separator in line for line in lines)
-        for rank, names in _headers(lines, separator, recognise)
-    ]
+    # Most files start with a header that leaves no doubt, and this spares them the long search.
+    first = next((k for k, line in enumerate(lines) if not line.startswith("##")), 0)
+    found = _candidates(lines[: first + _ROWS_COMPARED + 1], recognise)
+    if not any(rank.earliness == -first and rank.is_beyond_doubt for rank, _, _ in found):
+        found = _candidates(lines, recognise)
     if not found:
         raise InputError(
             f"{source_name} has no header in its first {len(lines)} lines. "
@@ -89,6 +92,15 @@ def find_layout(lines: Sequence[str], recognise: Recognise, source_name: str) ->
         )
     rank, separator, names = max(found, key=lambda option: option[0])
     return Layout(separator, tuple(names), tuple(lines[: -rank.earliness]))
+
+
+def _candidates(lines: Sequence[str], recognise: Recognise) -> list[tuple[_Rank, str, list[str]]]:
+    return [
+        (rank, separator, names)
+        for separator in SEPARATORS
+        if separator in "\t " or any(separator in line for line in lines)
+        for rank, names in _headers(lines, separator, recognise)
+    ]
 
 
 def _headers(

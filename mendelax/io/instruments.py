@@ -1,266 +1,331 @@
-"""Harmonised MR tables: one pair of traits or many, with one exposure or several."""
+"""Check a wide table as GWAS files are checked, and take the instruments of MR from it."""
 
-import re
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
 
 from mendelax.errors import InputError
-from mendelax.genetics.instruments import PER_EXPOSURE, PER_VARIANT, Pairs
-from mendelax.io.cells import LOG_ODDS, flags, label, respellings
-from mendelax.io.ld_matrix import ld_for_rows, read_ld
-from mendelax.io.sources import Table, open_table
-from mendelax.io.tables import all_rows, listed, numbers
+from mendelax.findings import Finding, doubt
+from mendelax.genetics.instruments import Pairs
+from mendelax.io.cells import LOG_ODDS
+from mendelax.io.gwas.checks import BINARY, TraitInfo, check_traits
+from mendelax.io.gwas.options import GwasOptions
+from mendelax.io.harmonise import INFER_STRAND, harmonise
+from mendelax.io.ld_matrix import with_ld
+from mendelax.io.matching import Origin, frequency_findings
+from mendelax.io.wide_table import WideTable, read_wide_table
+from mendelax.options import TableSource
+from mendelax.text_lists import listed
 
-__all__ = ["read_ld", "read_pairs"]
-
-MOST_EXPOSURES = 500
-# Column keys by role. "#" is the exposure's number, which a single exposure may leave out.
-_EXPOSURE_KEYS = {
-    "bx": "betax# bx# betahatx# betaexposure# betaexp# exposurebeta#",
-    "sx": "betax#se betaxse# bx#se bxse# sx# sex# sebetax# seexposure# seexp# exposurese#",
-    "nx": "nx# samplesizeexposure# nexposure#",
-    "exposure": "exposure# exposurename#",
-    "exposure_id": "idexposure#",
-    "exposure_type": "exposure#type unitsexposure#",
-    "exposure_cases": "ncaseexposure#",
-}
-_SHARED_KEYS = {
-    "by": "betay by betahaty betaoutcome betaout outcomebeta betayg",
-    "sy": "betayse byse sy sey sebetay seoutcome seout outcomese sebetayg",
-    "ny": "ny samplesizeoutcome noutcome",
-    "eaf": "eaf eafexposure effectallelefrequency maf",
-    "outcome": "outcome outcomename",
-    "outcome_id": "idoutcome",
-    "outcome_type": "outcometype unitsoutcome",
-    "outcome_cases": "ncaseoutcome",
-    "variant": "variant snp snps rsid variantid markername",
-    "effect_allele": "effectallele effectalleleexposure",
-    "other_allele": "otherallele otheralleleexposure",
-    "outcome_allele": "effectalleleoutcome",
-    "keep": "mrkeep",
-}
-_REQUIRED = {
-    "bx": "the effect on the exposure (betaX, bx or beta.exposure)",
-    "sx": "the standard error of the effect on the exposure (betaXse, bxse or se.exposure)",
-    "by": "the effect on the outcome (betaY, by or beta.outcome)",
-    "sy": "the standard error of the effect on the outcome (betaYse, byse or se.outcome)",
-}
-_NUMERIC = (*PER_EXPOSURE, *PER_VARIANT, "exposure_cases", "outcome_cases")
-_KNOWN = re.compile(
-    "|".join(" ".join([*_EXPOSURE_KEYS.values(), *_SHARED_KEYS.values()]).split()).replace(
-        "#", r"\d*"
-    )
-)
+_MOST_CONFLICTING = 0.2
+_ALLELES = ("effect_allele", "other_allele")
 
 
-def read_pairs(source: Any, ld: Any = None) -> tuple[Pairs, list[str]]:
-    """Read a harmonised table.
+def read_pairs(
+    source: TableSource,
+    ld: TableSource | np.ndarray | None = None,
+    options: GwasOptions | None = None,
+    *,
+    trusted: bool = False,
+) -> tuple[Pairs, list[Finding]]:
+    """Read a table of instruments, for one pair of traits or many.
 
     Args:
         source: A path or a frame.
-        ld: A correlation matrix between its variants. Give it here rather than to `read_ld`,
-            because only the table knows its alleles and the rows that were left out.
+        ld: A correlation matrix between its variants.
+        options: What the user said of its columns and traits, and how to align palindromes.
+        trusted: This program made it from files that were checked, so check nothing again.
 
     Returns:
-        The pairs in the order first seen, with NaN for missing values, and notes for the user.
+        The pairs in the order first seen, with NaN for missing values, and what was noticed.
     """
-    table = open_table(source, lambda key: _KNOWN.fullmatch(key) is not None)
-    columns, width = _find_columns(table)
-    frame, respelled = _one_spelling(all_rows(table), columns, table.name)
-    everything = _standard_rows(frame, columns, width, table.name)
-    rows, notes = _usable(everything, table.name)
-    rows = rows.sort("pair", maintain_order=True)
-    matrices = None if ld is None else ld_for_rows(ld, rows, everything)
-    return _as_pairs(rows, everything, width, matrices), respelled + notes
+    options = options or GwasOptions()
+    wide = read_wide_table(source, options, trusted=trusted)
+    if not trusted:
+        check_table(wide, options.changed().get("harmonise_action"))
+    wide.rows = wide.rows.sort("pair", maintain_order=True)
+    pairs = _as_pairs(wide)
+    if ld is None:
+        return pairs, wide.findings
+    alleles = {role: f"{role}:0" for role in _ALLELES}
+    rows = wide.rows.select("row", "pair", variant="id", **alleles)
+    pairs, findings = with_ld(pairs, ld, rows, wide.everything)
+    return pairs, wide.findings + findings
 
 
-def _find_columns(table: Table) -> tuple[dict[str, str], int]:
-    """The table's column for each role, with exposures' roles as `bx:0`, and their number."""
-    found = {role: table.find(*keys.split()) for role, keys in _SHARED_KEYS.items()}
-    suffixes = _exposure_numbers(table)
-    for k, suffix in enumerate(suffixes):
-        for role, keys in _EXPOSURE_KEYS.items():
-            own = keys.replace("#", suffix).split()
-            shared = keys.replace("#", "").split() if role == "nx" or len(suffixes) == 1 else []
-            found[f"{role}:{k}"] = table.find(*own, *shared)
-    for role in sorted(found, key=lambda role: ":" not in role):
-        base, _, place = role.partition(":")
-        if base in _REQUIRED and found[role] is None:
-            which = f" for exposure {suffixes[int(place)]}" if place and suffixes[0] else ""
-            raise InputError(
-                f"{table.name} has no column for {_REQUIRED[base]}{which}. It has "
-                f"{listed(table.names)}. Add or rename a column; give raw GWAS files as "
-                "--exposure and --outcome."
-            )
-    return {role: name for role, name in found.items() if name}, len(suffixes)
+def check_table(wide: WideTable, action: int | None) -> None:
+    """Bring a table's effects to one allele and to an additive scale, and drop its repeats.
+
+    Args:
+        wide: Its rows are replaced, and it is told what was noticed.
+        action: As for `harmonise`. With None, it is 2 unless the table seems aligned already.
+
+    Raises:
+        InputError: The scale of a trait's effects, or which allele they count, is in doubt.
+    """
+    for place in wide.places:
+        _check_effects(wide, place)
+    _check_outcome_against_exposure(wide)
+    for place in wide.places[1:]:
+        _check_unnamed_alleles(wide, place)
+        if {"effect_allele:0", f"effect_allele:{place}"} <= wide.columns.keys():
+            _align(wide, place, action)
+    _drop_repeats(wide)
 
 
-def _exposure_numbers(table: Table) -> list[str]:
-    keys = f"{_EXPOSURE_KEYS['bx']} {_EXPOSURE_KEYS['sx']}".replace("#", r"(\d*)").split()
-    matches = (re.fullmatch(pattern, key) for pattern in keys for key in table.keys)
-    suffixes = {match[1] for match in matches if match}
-    if "" in suffixes and len(suffixes) > 1:
+def is_log_odds(wide: WideTable, place: int) -> pl.Expr:
+    """Whether a row's effect is in log odds. The user outranks units, and units case counts."""
+    if f"log_odds:{place}" in wide.rows:
+        return pl.col(f"log_odds:{place}")
+    said = wide.hints[place]
+    if said.binary is not None or said.case_fraction or f"odds_ratio:{place}" in wide.columns:
+        return pl.lit(said.binary is not False)
+    units = wide.column(f"units:{place}", pl.String).str.contains(LOG_ODDS)
+    return pl.coalesce(units, wide.column(f"cases:{place}") > 0, False)
+
+
+def _check_effects(wide: WideTable, place: int) -> None:
+    """Each of the traits in one place meets the checks of a GWAS file's effects."""
+    if not _can_be_checked(wide, place):
+        return
+
+    def own(role: str) -> pl.Expr:
+        return wide.column(f"{role}:{place}")
+
+    frequency = pl.coalesce(own("eaf"), wide.column("eaf:0"), wide.column("maf"))
+    frequency = pl.when(frequency.is_between(0, 1)).then(frequency)
+    rows = wide.rows.with_columns(binary=is_log_odds(wide, place))
+    rows = rows.with_columns(pl.col("binary").any().over("pair"))
+    trait, ratios = [f"trait:{place}", "binary"], f"odds_ratio:{place}" in wide.columns
+    given = rows.select(
+        **{role: own(role) for role in ("beta", "se", "stated_log_p", "n")},
+        source=pl.col("row").min().over(trait).rank("dense") - 1,
+        variant=pl.col("id").fill_null(pl.format("data row {}", pl.col("row") + 1)),
+        p_is_bound=wide.column(f"p_is_bound:{place}", pl.Boolean).fill_null(False),
+        maf=pl.min_horizontal(frequency, 1 - frequency),
+        cases=pl.when("binary").then(own("cases")),
+        is_ratio=pl.lit(ratios),
+    )
+    if "fate" in wide.columns and not wide.hints[place].case_fraction:
+        # The table is a run's own, and its scales were settled from the whole of each file.
+        given = given.drop("maf")
+    traits = [
+        TraitInfo(f"{wide.name} ({name})", name, wide.hints[place], binary=binary)
+        for name, binary in rows.select(trait).unique(maintain_order=True).rows()
+    ]
+    if len(traits) > 1 and not ratios and _are_odds_ratios(given, wide, place):
+        given = given.with_columns(pl.col("beta").log(), is_ratio=True)
+    checked, verdicts = check_traits(given, traits)
+    for verdict in verdicts:
+        _record(verdict.findings, wide, wide.columns.get(f"beta:{place}"))
+    log_odds = pl.Series([verdict.scale == BINARY for verdict in verdicts])[given["source"]]
+    mended = {"beta": checked["beta"], "se": checked["se"], "log_odds": log_odds}
+    wide.rows = wide.rows.with_columns(v.alias(f"{role}:{place}") for role, v in mended.items())
+
+
+def _can_be_checked(wide: WideTable, place: int) -> bool:
+    """Most tables have nothing to compare their effects with, and are spared the time."""
+    rows = wide.rows
+    if rows.is_empty() or f"beta:{place}" not in rows:
+        return False
+    if f"stated_log_p:{place}" in rows:
+        return True
+    if ((effects := rows[f"beta:{place}"]) > 0.8).any():
+        names = rows[f"trait:{place}"]
+        if set(names.filter(effects > 0.8).unique()) - set(names.filter(effects <= 0).unique()):
+            return True
+    known = f"n:{place}" in rows or wide.hints[place].case_fraction
+    return bool(known and rows.select(is_log_odds(wide, place).any()).item())
+
+
+def _are_odds_ratios(given: pl.DataFrame, wide: WideTable, place: int) -> bool:
+    """Judge a whole column, since each of its traits may have too few rows to tell."""
+    if not (given["beta"] > 0).all():
+        return False
+    column = wide.columns[f"beta:{place}"]
+    info = TraitInfo(f"{wide.name} ({column})", "", wide.hints[place])
+    [verdict] = check_traits(given.with_columns(source=0), [info])[1]
+    codes = ("ratio-or-beta", "read-as-odds-ratios")
+    _record([each for each in verdict.findings if each.code in codes], wide, column)
+    return verdict.as_ratios
+
+
+def _check_outcome_against_exposure(wide: WideTable) -> None:
+    """A few effects near 1 may be just that, but not if all outdo those on the exposure."""
+    place = wide.places[-1]
+    column, said = wide.columns.get(f"beta:{place}"), wide.hints[place]
+    if column is None or "beta" in said.columns or f"stated_log_p:{place}" in wide.rows:
+        return
+    if len(wide.rows) < 2 or not wide.rows[f"beta:{place}"].is_between(0.67, 1.5).all():
+        return
+    x, y = ((wide.column(f"beta:{k}") / wide.column(f"se:{k}")).abs() for k in (0, place))
+    if wide.rows.select((y > pl.max_horizontal(x, 10)).fill_null(False).all()).item():
         raise InputError(
-            f"{table.name} has both numbered and unnumbered exposure columns. "
-            "Number them all: betaX1, betaX1se, betaX2, betaX2se."
+            f"{wide.name}: the effects in {column!r} are all near 1, like odds ratios. Which are "
+            f"they? Give {said.option('columns')} odds_ratio={column} or beta={column}.",
+            "ratio-or-beta",
         )
-    if len(suffixes) > MOST_EXPOSURES:
+
+
+def _record(findings: Sequence[Finding], wide: WideTable, effects: str | None = None) -> None:
+    """Keep findings, and raise a stop. `effects` is the column that they are about."""
+    for finding in findings:
+        if finding.severity == "stop":
+            raise InputError(finding.message.replace("COLUMN", effects or "COLUMN"), finding.code)
+        wide.findings.append(finding)
+
+
+def _check_unnamed_alleles(wide: WideTable, place: int) -> None:
+    """A name such as A1 does not say whether the effects count that allele."""
+    roles = [
+        f"effect_allele:{k}" if f"effect_allele:{k}" in wide.columns else f"some_allele:{k}"
+        for k in (0, place)
+    ]
+    if not any(role.startswith("some") for role in roles) or set(roles) - wide.columns.keys():
+        return
+    if (wide.rows[roles[0]] != wide.rows[roles[1]]).any():
+        first, second = (wide.columns[role] for role in roles)
         raise InputError(
-            f"{table.name} has {len(suffixes):,} exposures, over the limit of {MOST_EXPOSURES} for "
-            "one analysis. To analyse each alone, give it rows of its own and an exposure column."
+            f"{wide.name} may not be harmonised: the alleles in {first!r} and {second!r} differ. "
+            "Name each side's alleles with --exposure-columns and --outcome-columns "
+            "effect_allele=COLUMN,other_allele=COLUMN, or remove those columns if the effects "
+            "already count one allele.",
+            "effect-allele-unknown",
         )
-    return sorted(suffixes, key=lambda suffix: int(suffix or 0)) or [""]
 
 
-def _one_spelling(
-    frame: pl.DataFrame, columns: dict[str, str], name: str
-) -> tuple[pl.DataFrame, list[str]]:
-    """A trait typed in two ways would otherwise be split into two analyses."""
-    notes = []
-    for role, column in columns.items():
-        if role.partition(":")[0] not in ("exposure", "outcome"):
-            continue
-        written = frame[column].cast(pl.String)
-        if others := respellings(written):
-            frame = frame.with_columns(written.replace(others))
-            merged = [f"{own!r} as {first!r}" for own, first in others.items()]
-            notes.append(f"{name}: in column {column!r}, read {listed(merged, 5)}.")
-    return frame, notes
-
-
-def _standard_rows(
-    frame: pl.DataFrame, columns: dict[str, str], width: int, name: str
-) -> pl.DataFrame:
-    """Every row under its roles' names, with its number and that of its pair."""
-    values: dict[str, Any] = {"row": pl.int_range(pl.len()), "keep": True}
-    for role, column in columns.items():
-        base = role.partition(":")[0]
-        if base in _NUMERIC:
-            values[role] = pl.Series(numbers(frame, column, name)).fill_nan(None)
-        elif base == "keep":
-            values[role] = flags(frame, column, name).fill_null(False)
-        elif base in ("exposure", "outcome"):
-            # Not `label`: sodium may well be called "Na".
-            values[role] = pl.col(column).cast(pl.String)
-        else:
-            text = label(pl.col(column))
-            values[role] = text.str.to_uppercase() if base.endswith("allele") else text
-    rows = frame.select(**values)
-    absent = {"variant", "effect_allele", "other_allele", "outcome_allele"} - set(columns)
-    rows = rows.with_columns(**{role: pl.lit(None, pl.String) for role in absent})
-    traits = [*(f"exposure:{k}" for k in range(width)), "outcome"]
-    rows = _with_trait_names(rows, traits, columns, name)
-    return rows.with_columns(pair=pl.col("row").min().over(traits).rank("dense") - 1)
-
-
-def _with_trait_names(
-    rows: pl.DataFrame, traits: list[str], columns: dict[str, str], name: str
-) -> pl.DataFrame:
-    for k, trait in enumerate(traits):
-        study = _related(trait, "id")
-        if trait not in columns:
-            default = trait.partition(":")[0]
-            default += str(k + 1) if default == "exposure" and len(traits) > 2 else ""
-            fallback = pl.col(study) if study in columns else pl.lit(None, pl.String)
-            rows = rows.with_columns(fallback.fill_null(default).alias(trait))
-        elif rows[trait].has_nulls():
-            rows = _without_unnamed(rows, trait, columns[trait], name)
-        if study in columns:
-            # Two studies of one trait are two analyses.
-            shared = pl.col(study).drop_nulls().n_unique().over(trait) > 1
-            both = pl.when(shared).then(pl.format("{} ({})", trait, study))
-            rows = rows.with_columns(pl.coalesce(both, trait).alias(trait))
-    return rows
-
-
-def _without_unnamed(rows: pl.DataFrame, trait: str, column: str, name: str) -> pl.DataFrame:
-    unnamed = rows.filter(pl.col(trait).is_null() & pl.col("keep"))
-    if len(unnamed):
-        raise InputError(
-            f"{name}: column {column!r} is empty in data row {unnamed['row'][0] + 1}, so the row "
-            "belongs to no pair. Name the trait on every row, or remove the column."
+def _align(wide: WideTable, place: int, action: int | None) -> None:
+    """Make the effects on one trait count the first exposure's effect allele."""
+    ends = ((0, ""), (place, "_2"))
+    sides = wide.rows.select(
+        *(wide.column(f"{r}:{k}", pl.String).alias(r + end) for r in _ALLELES for k, end in ends),
+        *(wide.column(f"eaf:{k}").alias(f"eaf{end}") for k, end in ends),
+        source="pair",
+    )
+    frequencies = pl.col("eaf", "eaf_2")
+    sides = sides.with_columns(pl.when(frequencies.is_between(0, 1)).then(frequencies))
+    aligned = harmonise(sides, action or INFER_STRAND, ["source"])
+    sign = pl.col("sign")
+    if action is None:
+        # Where all letters agree, whoever made the table has dealt with the palindromes.
+        differ = [pl.col(role) != pl.col(f"{role}_2") for role in _ALLELES]
+        as_one = ~pl.any_horizontal(differ).fill_null(False).any().over("source")
+        sign = (
+            pl.when(as_one)
+            .then(1.0 if "keep" in wide.columns else sign.fill_null(1.0))
+            .otherwise(sign)
         )
-    if rows[trait].is_null().all():
-        raise InputError(f"{name}: column {column!r} is empty. Fill it in or remove it.")
-    return rows.drop_nulls(trait)
+    _check_frequencies(aligned, wide, place)
+    signs = aligned.select(sign).to_series()
+    if turned := (signs < 0).sum():
+        wide.note(
+            "alleles-aligned", f"turned {turned:,} rows to count the exposure's effect allele."
+        )
+    lost = pl.DataFrame([wide.rows["id"].fill_null("unnamed"), aligned["reason"]]).filter(
+        signs.is_null()
+    )
+    if len(lost):
+        shown = listed([f"{name} ({reason})" for name, reason in lost.rows()], 3)
+        remedy = " If both studies are on one strand, give --harmonise-action 1."
+        palindromes = aligned["palindromic"].filter(signs.is_null()).any()
+        wide.note(
+            "not-aligned",
+            f"dropped {len(lost):,} rows that cannot be aligned: {shown}.{remedy * palindromes}",
+        )
+    if f"beta:{place}" in wide.rows:
+        wide.rows = wide.rows.with_columns(pl.col(f"beta:{place}") * signs)
+    wide.rows = wide.rows.filter(signs.is_not_null())
 
 
-def _related(trait: str, suffix: str) -> str:
-    """For `exposure:0` and `id`, the role `exposure_id:0`."""
-    base, colon, k = trait.partition(":")
-    return f"{base}_{suffix}{colon}{k}"
+def _check_frequencies(aligned: pl.DataFrame, wide: WideTable, place: int) -> None:
+    """Frequencies that disagree once the alleles are aligned show that a column is mislabelled."""
+    if not (aligned["discordance"] > 0).any():
+        return
+    names = wide.everything.unique("pair", keep="first").sort("pair").select(wide.traits)
+    ours, theirs = (_origin(wide, k) for k in (0, place))
+    for pair, finding in frequency_findings(aligned, [ours] * len(names), theirs).items():
+        # Among many pairs, one must not cost the others.
+        severity = "doubt" if finding.severity == "stop" and len(names) > 1 else finding.severity
+        _record([replace(finding, severity=severity, traits=names.row(pair))], wide)
 
 
-def _usable(rows: pl.DataFrame, name: str) -> tuple[pl.DataFrame, list[str]]:
-    """Honour `mr_keep`, and count no variant twice in a pair."""
-    notes = []
-    if left_out := len(rows) - rows["keep"].sum():
-        notes.append(f"{name}: left out {left_out:,} rows whose mr_keep is not TRUE.")
-    rows = rows.filter("keep")
-    _check_aligned(rows, name)
-    alleles = ("effect_allele", "other_allele")
+def _origin(wide: WideTable, place: int) -> Origin:
+    said, column = wide.hints[place], wide.columns[f"eaf:{place}"]
+    remedy = (
+        f"{said.option('columns')} effect_allele=COLUMN,other_allele=COLUMN names the "
+        f"{said.side}'s alleles, and eaf= leaves its frequencies unread"
+    )
+    only_minor = bool((wide.rows[f"eaf:{place}"] <= 0.5).all())
+    return Origin(f"{wide.name} ({column})", None, len(wide.rows), None, remedy, only_minor)
+
+
+def _drop_repeats(wide: WideTable) -> None:
+    """Count no variant twice in a pair: keep one of equal rows, and none that conflict."""
+    rows = wide.rows
+    if rows["id"].n_unique() == len(rows) or not rows["id"].count():
+        return
+    alleles = ("effect_allele:0", "other_allele:0")
     rows = rows.with_columns(low=pl.min_horizontal(alleles), high=pl.max_horizontal(alleles))
-    variant = ["pair", "variant", "low", "high"]
-    named = pl.col("variant").is_not_null()
+    variant, named = ["pair", "id", "low", "high"], pl.col("id").is_not_null()
     repeated = named & pl.struct(variant).is_duplicated()
     if not rows.select(repeated.any()).item():
-        return rows, notes
-    effects = [role for role in rows.columns if role.partition(":")[0] in _REQUIRED]
+        return
+    # The same result for the other allele is a copy too.
+    sign = pl.when(pl.col(alleles[0]) != pl.col("low")).then(-1).otherwise(1)
+    effects = [pl.col(r"^beta:\d+$") * sign, pl.col(r"^(se|stated_log_p):\d+$")]
     distinct = rows.filter(~named | pl.struct(*variant, *effects).is_first_distinct())
     if copies := len(rows) - len(distinct):
-        notes.append(f"{name}: counted {copies:,} repeated rows once.")
-    if len(conflicts := distinct.filter(repeated)["variant"].unique(maintain_order=True)):
-        notes.append(
-            f"{name}: dropped {len(conflicts):,} variants listed more than once in a pair with "
-            f"different effects: {listed(conflicts.to_list(), 5)}."
+        wide.note("repeated-rows", f"counted {copies:,} repeated rows once.")
+    distinct = distinct.with_columns(conflict=repeated)
+    if len(names := distinct.filter("conflict")["id"].unique(maintain_order=True)):
+        wide.note(
+            "conflicting-duplicates",
+            f"dropped {len(names):,} variants listed more than once in a pair with different "
+            f"effects: {listed(names.to_list(), 5)}.",
         )
-    return distinct.filter(~repeated), notes
+    conflicts = distinct.group_by(wide.traits, maintain_order=True).agg(
+        count=pl.col("conflict").sum(), share=pl.col("conflict").mean()
+    )
+    message = (
+        f"{wide.name}: many variants come twice with different effects, so the rows may be of "
+        "several traits. Name each row's trait in a column called exposure or outcome."
+    )
+    mixed = conflicts.filter(pl.col("count") > 2, pl.col("share") > _MOST_CONFLICTING)
+    for traits in mixed.select(wide.traits).rows():
+        wide.findings.append(doubt("traits-mixed", message, wide.name, traits))
+    wide.rows = distinct.filter(~pl.col("conflict")).select(wide.rows.columns)
 
 
-def _check_aligned(rows: pl.DataFrame, name: str) -> None:
-    unaligned = rows.filter(pl.col("effect_allele") != pl.col("outcome_allele"))
-    if len(unaligned):
-        first = unaligned.row(0, named=True)
-        raise InputError(
-            f"{name} is not harmonised: in data row {first['row'] + 1} the effect allele is "
-            f"{first['effect_allele']} for the exposure but {first['outcome_allele']} for the "
-            "outcome. Give the two studies as --exposure and --outcome to have them aligned."
-        )
+def _as_pairs(wide: WideTable) -> Pairs:
+    rows, outcome = wide.rows, wide.places[-1]
+    names = wide.everything.unique("pair", keep="first").sort("pair").select(wide.traits).to_numpy()
+    pair = rows["pair"].to_numpy().astype(int)
 
+    def values(role: str) -> np.ndarray:
+        return rows[role].to_numpy(writable=True) if role in rows else np.full(len(rows), np.nan)
 
-def _as_pairs(
-    rows: pl.DataFrame, everything: pl.DataFrame, width: int, ld: tuple[np.ndarray, ...] | None
-) -> Pairs:
-    exposures = [f"exposure:{k}" for k in range(width)]
-    binary = [_is_binary(trait, rows.columns) for trait in (*exposures, "outcome")]
-    pairs = everything.group_by("pair").agg(pl.first(*exposures, "outcome"), *binary).sort("pair")
-    columns = {role: rows[role].to_numpy(writable=True) for role in PER_VARIANT if role in rows}
-    for role in PER_EXPOSURE:
-        each = [f"{role}:{k}" for k in range(width)]
-        if any(name in rows for name in each):
-            unknown = pl.Series(np.full(len(rows), np.nan))
-            columns[role] = np.column_stack([rows.get_column(n, default=unknown) for n in each])
+    columns = {}
+    for role, letter in (("beta", "b"), ("se", "s"), ("n", "n")):
+        of_exposures = [f"{role}:{place}" for place in range(outcome)]
+        if any(each in rows for each in of_exposures):
+            columns[f"{letter}x"] = np.column_stack([values(each) for each in of_exposures])
+        if f"{role}:{outcome}" in rows:
+            columns[f"{letter}y"] = values(f"{role}:{outcome}")
+    if frequency := next((role for role in ("eaf:0", "maf") if role in rows), None):
+        columns["eaf"] = values(frequency)
+    kinds = rows.select("row", *(is_log_odds(wide, k).alias(str(k)) for k in wide.places)).drop(
+        "row"
+    )
+    binary = np.column_stack([np.bincount(pair, each.to_numpy(), len(names)) > 0 for each in kinds])
     row_number = (pl.col("row") + 1).cast(pl.String)
     return Pairs(
         columns=columns,
-        variants=rows.select(pl.col("variant").fill_null(row_number)).to_series().to_numpy(),
-        sizes=np.bincount(rows["pair"].to_numpy().astype(int), minlength=len(pairs)),
-        exposures=pairs.select(exposures).to_numpy(),
-        outcomes=pairs["outcome"].to_numpy(),
-        binary_exposures=pairs.select(f"binary {trait}" for trait in exposures).to_numpy(),
-        binary_outcomes=pairs["binary outcome"].to_numpy(),
-        ld=ld,
+        variants=rows.select(pl.col("id").fill_null(row_number)).to_series().to_numpy(),
+        sizes=np.bincount(pair, minlength=len(names)),
+        exposures=names[:, :-1],
+        outcomes=names[:, -1],
+        binary_exposures=binary[:, :-1],
+        binary_outcomes=binary[:, -1],
     )
-
-
-def _is_binary(trait: str, roles: list[str]) -> pl.Expr:
-    """Whether a pair's effects on the trait are log odds. Stated units outrank case counts."""
-    kind, cases = _related(trait, "type"), _related(trait, "cases")
-    evidence = [pl.col("row") < 0]
-    if cases in roles:
-        evidence.insert(0, pl.col(cases) > 0)
-    if kind in roles:
-        evidence.insert(0, pl.col(kind).str.contains(LOG_ODDS))
-    return pl.coalesce(evidence).any().alias(f"binary {trait}")

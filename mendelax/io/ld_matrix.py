@@ -2,56 +2,76 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import polars as pl
+from jaxtyping import Float
 
 from mendelax.errors import InputError
+from mendelax.findings import Finding, doubt, note
 from mendelax.genetics.instruments import Pairs, correlation_matrix
-from mendelax.io.cells import MISSING, decimal_mark, looks_numeric, not_a_number, parse_numbers
+from mendelax.io.cells import MISSING, decimal_mark, looks_numeric
 from mendelax.io.header import split
 from mendelax.io.sources import Table, open_table
-from mendelax.io.tables import all_rows, headerless, listed
+from mendelax.io.tables import all_rows, headerless, number_column
 from mendelax.io.text import first_lines
+from mendelax.options import TableSource
+from mendelax.text_lists import listed
 
 MOST_VARIANTS = 5000
 MOST_CORRELATIONS = 250_000_000
 SMALLEST_EIGENVALUE = 1e-6
+_LINKED = 0.05
+_MOST_OPPOSED = 0.15
+_MANY_CORRELATIONS = 20
 _WITH_ALLELES = r"^(?<variant>.+)_(?<counted>[ACGT]+|[ID])_(?<uncounted>[ACGT]+|[ID])$"
 
 
 @dataclass(frozen=True)
 class Matrix:
+    """Correlations as they were read.
+
+    Attributes:
+        name: What messages call it.
+        values: Square and symmetric.
+        labels: The names of its columns, or none.
+    """
+
     name: str
-    values: np.ndarray
+    values: Float[np.ndarray, "column column"]
     labels: list[str]
 
 
-def read_ld(source: Any, pairs: Pairs) -> Pairs:
-    """Give each pair its part of an LD matrix: a path, a frame or an array.
+def with_ld(
+    pairs: Pairs,
+    source: TableSource | np.ndarray,
+    rows: pl.DataFrame | None = None,
+    everything: pl.DataFrame | None = None,
+) -> tuple[Pairs, list[Finding]]:
+    """Give each pair its part of an LD matrix.
 
-    `pairs` holds no alleles and no dropped rows, so for a table use `read_pairs(table, ld)`.
+    Args:
+        pairs: The instruments.
+        source: A path, a frame or an array.
+        rows: For each row of `pairs`, its `row` in their table, `pair`, `variant`, `effect_allele`
+            and `other_allele`. Without them, a matrix that names alleles cannot be signed.
+        everything: The `row` and `pair` of all of the table's rows, for a matrix with no names.
+
+    Returns:
+        The pairs, less any variant that has no correlations, and what was noticed.
     """
-    rows = pl.DataFrame({"variant": pairs.variants.astype(str), "pair": pairs.pair_of_row})
-    unknown = pl.lit(None, pl.String)
-    rows = rows.with_row_index("row").with_columns(effect_allele=unknown, other_allele=unknown)
-    if rows["variant"].str.contains(r"^\d+$").all():
-        # Row numbers stand in for variants that have no names.
-        rows = rows.with_columns(variant=unknown)
-    return replace(pairs, ld=ld_for_rows(source, rows, rows, len(pairs)))
-
-
-def ld_for_rows(
-    source: Any, rows: pl.DataFrame, everything: pl.DataFrame, pairs: int | None = None
-) -> tuple[np.ndarray, ...]:
-    """A matrix per pair for `rows`, which are sorted by pair and are part of `everything`."""
-    matrix = read_matrix(source)
+    rows = _without_alleles(pairs) if rows is None else rows
+    matrix = read_matrix(source, with_gaps=True)
     placed = _by_name(matrix, rows)
     if placed is None:
-        placed = _by_order(matrix, rows, everything)
-    pairs = pairs or everything["pair"].n_unique()
-    ends = np.searchsorted(rows["pair"].to_numpy(), np.arange(1, pairs))
+        placed = _by_order(matrix, rows, rows if everything is None else everything)
+    findings = []
+    if (unknown := _have_no_correlations(matrix.values)[placed["place"].to_numpy()]).any():
+        names = listed(dict.fromkeys(pairs.variants[unknown]), 5)
+        message = f"{matrix.name} has no correlations for {names}, so those variants were dropped."
+        findings.append(note("no-correlations", message, matrix.name))
+        pairs, placed = replace(pairs, ld=None).keep(~unknown), placed.filter(~unknown)
+    ends = np.cumsum(pairs.sizes)[:-1]
     places, signs = (np.split(placed[column].to_numpy(), ends) for column in ("place", "sign"))
     parts: dict[bytes, np.ndarray] = {}
     keys = [place.tobytes() + sign.tobytes() for place, sign in zip(places, signs, strict=True)]
@@ -59,8 +79,54 @@ def ld_for_rows(
     for key, place, sign in zip(keys, places, signs, strict=True):
         if key not in parts:
             parts[key] = matrix.values[np.ix_(place, place)] * np.outer(sign, sign)
+            _check_no_gaps(parts[key], place, matrix)
             check_invertible(parts[key], matrix.name)
-    return tuple(parts[key] for key in keys)
+    pairs = replace(pairs, ld=tuple(parts[key] for key in keys))
+    return pairs, findings + _squared_correlations(matrix, pairs)
+
+
+def _without_alleles(pairs: Pairs) -> pl.DataFrame:
+    rows = pl.DataFrame({"variant": pairs.variants.astype(str), "pair": pairs.pair_of_row})
+    unknown = pl.lit(None, pl.String)
+    rows = rows.with_row_index("row").with_columns(effect_allele=unknown, other_allele=unknown)
+    # Row numbers stand in for variants that have no names.
+    return (
+        rows.with_columns(variant=unknown) if rows["variant"].str.contains(r"^\d+$").all() else rows
+    )
+
+
+def _have_no_correlations(values: np.ndarray) -> np.ndarray:
+    """For a variant that does not vary, PLINK writes nan throughout, and R beside the diagonal."""
+    gaps = np.isnan(values)
+    return gaps.diagonal() | (gaps.sum(axis=1) >= max(len(values) - 1, 2))
+
+
+def _check_no_gaps(part: np.ndarray, places: np.ndarray, matrix: Matrix) -> None:
+    if len(gaps := np.argwhere(np.isnan(part))):
+        names = [matrix.labels[k] if matrix.labels else f"row {k + 1}" for k in places[gaps[0]]]
+        raise InputError(
+            f"{matrix.name} has no correlation between {' and '.join(names)}. Fill it in, or "
+            "remove one of them from the table."
+        )
+
+
+def _squared_correlations(matrix: Matrix, pairs: Pairs) -> list[Finding]:
+    """Variants in positive LD tend to have effects of one sign, so r² shows where they do not."""
+    if pairs.ld is None or (matrix.values < 0).any():
+        return []
+    found = f"{matrix.name} has no negative correlation"
+    remedy = "it may hold r². Give r, signed to the table's effect alleles."
+    findings = []
+    effects = np.split(np.nan_to_num(pairs.columns["bx"][:, 0]), np.cumsum(pairs.sizes)[:-1])
+    for pair, (ld, signs) in enumerate(zip(pairs.ld, map(np.sign, effects), strict=True)):
+        linked = np.triu(np.where(np.abs(ld) >= _LINKED, ld, 0), 1) * np.outer(signs, signs)
+        if len(ld) > 2 and -linked[linked < 0].sum() > _MOST_OPPOSED * np.abs(linked).sum():
+            message = f"{found}, though linked variants have effects of opposite signs: {remedy}"
+            traits = [*pairs.exposures[pair], pairs.outcomes[pair]]
+            findings.append(doubt("ld-squared", message, matrix.name, traits))
+    if findings or (matrix.values > 0).sum() - len(matrix.values) < _MANY_CORRELATIONS:
+        return findings
+    return [note("ld-all-positive", f"{found}, so {remedy}", matrix.name)]
 
 
 def _check_total(sizes: Iterable[int], name: str) -> None:
@@ -72,6 +138,7 @@ def _check_total(sizes: Iterable[int], name: str) -> None:
 
 
 def check_size(variants: int, name: str) -> None:
+    """Refuse a matrix of more variants than the limit. `name` is its source."""
     if variants > MOST_VARIANTS:
         raise InputError(
             f"{name}: an LD matrix of {variants:,} variants is over the limit of "
@@ -79,7 +146,8 @@ def check_size(variants: int, name: str) -> None:
         )
 
 
-def check_invertible(matrix: np.ndarray, name: str) -> None:
+def check_invertible(matrix: Float[np.ndarray, "variant variant"], name: str) -> None:
+    """Refuse a matrix that is singular or indefinite. `name` is its source."""
     try:
         np.linalg.cholesky(matrix - SMALLEST_EIGENVALUE * np.eye(len(matrix)))
     except np.linalg.LinAlgError:
@@ -90,32 +158,36 @@ def check_invertible(matrix: np.ndarray, name: str) -> None:
         ) from None
 
 
-def read_matrix(source: Any) -> Matrix:
-    """A correlation matrix, with the names of its columns if it has any."""
+def read_matrix(source: TableSource | np.ndarray, with_gaps: bool = False) -> Matrix:
+    """Read a correlation matrix.
+
+    Args:
+        source: A path, a frame or an array.
+        with_gaps: Let values be missing, and give NaN for them.
+
+    Returns:
+        The matrix, with the names of its columns if it has any.
+    """
     if isinstance(source, np.ndarray | list | tuple):
         check_size(len(source), "ld")
-        return Matrix("ld", correlation_matrix("ld", source, len(source)), [])
+        return Matrix("ld", correlation_matrix("ld", source, len(source), with_gaps), [])
     table = _headerless(source) or open_table(source, lambda _: False)
     # Two columns may hold row names or nothing.
     if len(table.names) > MOST_VARIANTS + 2:
         check_size(len(table.names) - (table.written.count("") == 1), table.name)
     frame = all_rows(table)
-    frame = frame.select(column for column in frame if not column.is_null().all())
+    row_names = set(frame.to_series(0).cast(pl.String))
+    frame = frame.select(column for column in frame if column.count() or column.name in row_names)
     if frame.width > frame.height:
         frame = _without_row_names(frame, table.name)
     mark = decimal_mark(frame)
-    columns = []
-    for column in frame:
-        values, bad = parse_numbers(column, mark)
-        if bad is not None:
-            raise not_a_number(table.name, column.name, f"data row {bad + 1}", str(column[bad]))
-        columns.append(values.to_numpy())
+    columns = [number_column(column, mark, table.name).to_numpy() for column in frame]
     check_size(frame.height, table.name)
-    square = correlation_matrix(table.name, np.column_stack(columns), frame.height)
+    square = correlation_matrix(table.name, np.column_stack(columns), frame.height, with_gaps)
     return Matrix(table.name, square, frame.columns if any(table.written) else [])
 
 
-def _headerless(source: Any) -> Table | None:
+def _headerless(source: TableSource) -> Table | None:
     """A file of numbers only, as PLINK's `--r square` writes, perhaps under column numbers."""
     table = headerless(source, _are_numbers)
     if table is None or table.layout is None or table.path is None:

@@ -24,9 +24,12 @@ from mendelax.io.files import (
 )
 from mendelax.io.header import Layout, Recognise, find_layout
 from mendelax.kernel.threads import ahead
+from mendelax.options import TableSource
 
 # Polars takes a column of 8 MB or more fresh from the system each time, which doubles its cost.
 _PARQUET_ROWS = 1 << 17
+# A slice costs all of the row groups that it touches, and some writers put a million rows in each.
+_PARQUET_BATCHES_AT_ONCE = 8
 _SAMPLE_CHARACTERS = 1 << 18
 _SAMPLE_ROWS = 3000
 # One thread decompresses, and it cannot feed more parsers than this.
@@ -83,7 +86,14 @@ class Table:
 
     def matching(self, key: str) -> list[str]:
         """The columns with this `column_key`."""
-        return [name for name, own in zip(self.names, self.keys, strict=True) if own == key]
+        return list(self._names_by_key.get(key, ()))
+
+    @cached_property
+    def _names_by_key(self) -> dict[str, list[str]]:
+        names: dict[str, list[str]] = {}
+        for name, key in zip(self.names, self.keys, strict=True):
+            names.setdefault(key, []).append(name)
+        return names
 
     def find(self, *keys: str) -> str | None:
         """The column of the first key that has one. Two columns of one key are refused."""
@@ -100,33 +110,59 @@ class Table:
 
     def sample(self) -> pl.DataFrame:
         """The first few thousand rows."""
+        return self._sample
+
+    def check_no_subheadings(self) -> None:
+        """Refuse a table of variants with titles between its first rows. They may name traits."""
+        if self._start:
+            self._start[0].check_no_subheadings()
+
+    @cached_property
+    def _start(self) -> list[text.Block]:
+        """The first block of a long file, or all blocks of a short one."""
+        start: list[text.Block] = []
+        if self.path and self.layout:
+            for block in text.blocks(self.path, self.layout, _SAMPLE_CHARACTERS):
+                start.append(block)
+                if _is_long(start):
+                    break
+        return start
+
+    @cached_property
+    def _sample(self) -> pl.DataFrame:
         if self.typed is not None:
             with _reading(self.name):
                 return self.typed.head(_SAMPLE_ROWS).collect()
-        assert self.path and self.layout
-        first = next(text.blocks(self.path, self.layout, _SAMPLE_CHARACTERS), None)
-        if first is None:
+        if not self._start:
             return pl.DataFrame(schema=dict.fromkeys(self.names, pl.String))
-        return self._parse(first, None).frame
+        return self._parse(self._start[0], None).frame
 
     def batches(self, row_filter: RowFilter | None = None) -> Iterator[Batch]:
         """All rows, or those that pass the filter, in order and in bounded memory."""
-        if self.typed is None:
+        parse = partial(self._parse, row_filter=row_filter)
+        if self.typed is not None:
+            for frame in self._frames(self.typed):
+                picked = frame.filter(row_filter.wanted(frame)) if row_filter else frame
+                yield Batch(picked, len(frame))
+        elif _is_long(self._start):
             assert self.path and self.layout
-            blocks = text.blocks(self.path, self.layout)
-            yield from ahead(partial(self._parse, row_filter=row_filter), blocks, PARSERS)
-            return
-        for frame in self._frames(self.typed):
-            yield Batch(frame.filter(row_filter.wanted(frame)) if row_filter else frame, len(frame))
+            yield from ahead(parse, text.blocks(self.path, self.layout), PARSERS)
+        else:
+            yield from map(parse, self._start)
 
     def _frames(self, rows: pl.LazyFrame) -> Iterator[pl.DataFrame]:
         with _reading(self.name):
-            if (total := rows.select(pl.len()).collect().item()) > _PARQUET_ROWS:
-                yield from rows.collect_batches(chunk_size=_PARQUET_ROWS)
-            elif total:
-                yield rows.collect()
+            if self.path is None:
+                # A user's query is run once, rather than once for each slice.
+                yield from rows.collect().iter_slices(_PARQUET_ROWS)
+                return
+            total = rows.select(pl.len()).collect().item()
+            step = _PARQUET_ROWS * _PARQUET_BATCHES_AT_ONCE
+            for start in range(0, total, step):
+                yield from rows.slice(start, step).collect().iter_slices(_PARQUET_ROWS)
 
     def _parse(self, block: text.Block, row_filter: RowFilter | None) -> Batch:
+        block.check_one_table()
         try:
             return self._filtered(block.rows(), row_filter)
         except pl.exceptions.ComputeError:
@@ -154,8 +190,20 @@ class Table:
         return ~pl.all_horizontal(spellings).fill_null(False)
 
 
-def open_table(source: Any, recognise: Recognise, frame_name: str = "the data frame") -> Table:
-    """Read the header of a path, or wrap a Polars frame, a pandas frame or a dict of columns."""
+def _is_long(start: Sequence[text.Block]) -> bool:
+    return sum(len(block.text) for block in start) >= _SAMPLE_CHARACTERS
+
+
+def open_table(
+    source: TableSource, recognise: Recognise, frame_name: str = "the data frame"
+) -> Table:
+    """Open a table, and read no more than its header.
+
+    Args:
+        source: A path, a Polars or pandas frame, or a dict of columns.
+        recognise: Knows the caller's columns, which helps to find the header below any titles.
+        frame_name: What messages call a source that is no file.
+    """
     if not isinstance(source, str | os.PathLike):
         return _typed(frame_name, as_polars(source).lazy())
     path = existing_file(source)
@@ -200,6 +248,7 @@ def _plain(column: pl.Expr, kind: pl.DataType) -> pl.Expr:
 
 
 def as_polars(source: Any) -> pl.DataFrame | pl.LazyFrame:
+    """A Polars frame, from one or from a pandas frame, a structured array or a dict of columns."""
     if isinstance(source, pl.DataFrame | pl.LazyFrame):
         return source
     if hasattr(source, "reset_index") and hasattr(source, "columns"):

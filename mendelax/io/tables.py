@@ -3,7 +3,6 @@
 import os
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
 
 import numpy as np
 import polars as pl
@@ -27,7 +26,7 @@ _SUMMARY_WORDS = {"total", "totals", "grandtotal", "sum", "mean", "average"}
 _SUMMARY_ROWS = 3
 
 
-def read_table(source: Any, *, expected: Sequence[str] = ()) -> pl.DataFrame:
+def read_table(source: TableSource, *, expected: Sequence[str] = ()) -> pl.DataFrame:
     """Read a whole table.
 
     Args:
@@ -48,11 +47,15 @@ def read_table(source: Any, *, expected: Sequence[str] = ()) -> pl.DataFrame:
     return all_rows(table).rename(renamed)
 
 
-def headerless(source: Any, is_row: Callable[[list[str]], bool]) -> Table | None:
+def headerless(source: TableSource, is_row: Callable[[list[str]], bool]) -> Table | None:
     """A text file whose rows have no names above them, though they may have a title.
 
     Args:
+        source: Any table.
         is_row: Says whether a line's filled cells are data.
+
+    Returns:
+        None if it has a header, or is no text file.
     """
     if not isinstance(source, str | os.PathLike) or is_parquet(path := existing_file(source)):
         return None
@@ -153,10 +156,15 @@ def numbers(frame: pl.DataFrame, column: str, source_name: str) -> np.ndarray:
             f"{source_name} has no column {column!r}; it has {listed(frame.columns)}. "
             "Add or rename one."
         )
-    values, bad = parse_numbers(frame[column], decimal_mark(frame))
+    return number_column(frame[column], decimal_mark(frame), source_name).to_numpy(writable=True)
+
+
+def number_column(cells: pl.Series, mark: str | None, source_name: str) -> pl.Series:
+    """A column as float64, with null where a value is missing. `mark` is its `decimal_mark`."""
+    values, bad = parse_numbers(cells, mark)
     if bad is not None:
-        raise not_a_number(source_name, column, f"data row {bad + 1}", str(frame[column][bad]))
-    return values.to_numpy(writable=True)
+        raise not_a_number(source_name, cells.name, f"data row {bad + 1}", str(cells[bad]))
+    return values
 
 
 def positions(frame: pl.DataFrame, column: str, source_name: str) -> pl.Series:

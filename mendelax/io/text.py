@@ -20,6 +20,11 @@ MOST_COLUMNS = 50_000
 LONGEST_PREAMBLE = 1 << 26
 _HEAD_LINES = 200
 _NEWLINE, _SPACE = b"\n "
+_LONGEST_HANDMADE = 1 << 21
+_BLANKS = ' \t,;|"#'
+_SAME_TABLE = re.compile(r"(?i)\b(cont(inued|'?d)|(chr(omosome)?|page|part) ?(\d+|[xy]))\b")
+_TWO_DECIMALS = r"[0-9][.,eE][-0-9].*[0-9][.,eE][-0-9]"
+_VARIANT_NAME = re.compile(r"(?i)rs\d|(chr)?(\d+|[xy])[:_]\d")
 # Any quoted cell, with the rest of its row if it runs over several lines.
 _CELL_OF_LINES = re.compile(
     r'(?<![^\n\t,;| ])"(?:[^"\n]*"|(?:[^"\n]*\n){1,20}[^"\n]*"(?=[\n\t,;]).*)'
@@ -116,6 +121,56 @@ class Block:
         quoted = ('"\t"'.join(c.replace('"', '""') for c in row) for row in rows if row)
         return Rows(self, "".join(f'"{row}"\n' for row in quoted).encode(), "\t", True)
 
+    def check_one_table(self) -> None:
+        """Refuse the header again under a new title. Alone, it only joins two parts of a table."""
+        name = max(self.layout.names, key=len)
+        titled_or_small = self.layout.preamble or len(self.text) < _LONGEST_HANDMADE
+        at = self.text.find(name) if name and titled_or_small else -1
+        while at >= 0:
+            start, end = self.text.rfind("\n", 0, at) + 1, self.text.find("\n", at)
+            cells = split(self.text[start:end].lstrip("# "), self.layout.separator)
+            if list(filter(None, cells)) == list(filter(None, self.layout.names)):
+                above = self.text[max(start - 2000, 0) : start].split("\n")[:-1]
+                lines = [line for line in above if line.strip(_BLANKS)]
+                if lines and self._is_new_title(lines[-1]):
+                    raise self._second_table(lines[-1])
+            at = self.text.find(name, end) if end >= 0 else -1
+
+    def check_no_subheadings(self) -> None:
+        """Refuse a line of words between rows, unless it is a variant's name with no values."""
+        separator, lines = self.layout.separator, self.text.split("\n")
+        has_effects = pl.Series(lines).str.contains(_TWO_DECIMALS).to_numpy()
+        rows = np.flatnonzero(has_effects).tolist()
+        while rows and len(split(lines[rows[-1]], separator)) != len(self.layout.names):
+            rows.pop()
+        for place in np.flatnonzero(~has_effects).tolist() if rows else ():
+            line = lines[place]
+            if rows[0] < place < rows[-1] and line[:1] != "#" and self._is_new_title(line):
+                title = next(filter(None, split(line, separator)))
+                shapes = map(_without_digits, split(lines[rows[0]], separator))
+                if _without_digits(title) not in shapes and not _VARIANT_NAME.match(title):
+                    raise self._second_table(line)
+
+    def _is_new_title(self, line: str) -> bool:
+        width, words = len(self.layout.names), line.strip(_BLANKS)
+        if not words or line.startswith("##") or _SAME_TABLE.search(words):
+            return False
+        if words in (above.strip(_BLANKS) for above in self.layout.preamble):
+            return False
+        cells = split(line, self.layout.separator)
+        filled = [cell for cell in cells if cell]
+        if self.layout.separator == " " or len(cells) != width:
+            return len(cells) != width and not any(map(looks_numeric, filled[:1]))
+        return len(filled) == 1 < width - 1 and not looks_numeric(filled[0])
+
+    def _second_table(self, title: str) -> InputError:
+        return InputError(
+            f"{self.path} has another table under the title {title.strip(_BLANKS)[:80]!r}. Give "
+            "each table a file or sheet of its own, or move the titles into a column such as "
+            "exposure. If the rows belong together, remove that line.",
+            "several-tables",
+        )
+
     def _cells(self, line: str, number: int, lines: int) -> list[str]:
         width = len(self.layout.names)
         cells = split(line, self.layout.separator)
@@ -199,6 +254,10 @@ def blocks(path: Path, layout: Layout, size: int = BLOCK_CHARACTERS) -> Iterator
                 text, start = text[end:], start + end
             yield Block(path, layout, text, start)
             start += len(text)
+
+
+def _without_digits(cell: str) -> str:
+    return re.sub(r"\d+", "0", cell)
 
 
 def _on_one_line(match: re.Match[str]) -> str:

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from mendelax.errors import InputError
+from mendelax.io.files import file_behind
 
 _WORTH_REMEMBERING = 1 << 24
 _ROWS_AT_ONCE = 1 << 17
@@ -105,7 +106,7 @@ class Inputs:
                 each.stamp = stamp
 
     def _add_file(self, role: str, name: str) -> None:
-        path = Path(name).expanduser()
+        path = file_behind(name)
         if (role, name) not in self._seen and os.path.isfile(path):  # noqa: PTH113 (never raises)
             self._seen.add((role, name))
             self.all.append(Input(role, name, path.resolve(), _stamp(path)))

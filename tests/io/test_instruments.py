@@ -4,7 +4,7 @@ import pytest
 
 from mendelax.errors import InputError
 from mendelax.io import ld_matrix
-from mendelax.io.instruments import read_ld, read_pairs
+from mendelax.io.instruments import read_pairs
 
 VALUES = {"bx": [0.1, 0.2, 0.3], "sx": [0.01, 0.02, 0.03], "by": [1, 2, 3], "sy": [4, 5, 6]}
 TABLE = pl.DataFrame(VALUES).with_columns(
@@ -48,7 +48,7 @@ def test_pairs_come_in_first_seen_order_and_honour_mr_keep():
     assert pairs.sizes.tolist() == [2, 2, 0]
     assert pairs.variants.tolist() == ["rs1", "rs3", "rs2", "rs1"]
     assert pairs.binary_outcomes.tolist() == [True, False, False]
-    assert "left out 2 rows" in notes[0]
+    assert "left out 2 rows" in notes[0].message
 
 
 def test_two_studies_of_one_trait_are_two_pairs():
@@ -59,20 +59,20 @@ def test_two_studies_of_one_trait_are_two_pairs():
 def test_a_trait_typed_in_two_ways_is_one_pair():
     pairs, notes = read_pairs(TABLE.with_columns(exposure=pl.Series(["CD4+", "cd4+.", "CD4-"])))
     assert (pairs.exposures.ravel().tolist(), pairs.sizes.tolist()) == (["CD4+", "CD4-"], [2, 1])
-    assert "read 'cd4+.' as 'CD4+'" in notes[0]
+    assert "read 'cd4+.' as 'CD4+'" in notes[0].message
 
 
 def test_copies_count_once_and_conflicts_are_dropped():
     pairs, notes = read_pairs(pl.concat([TABLE, TABLE[0], TABLE[1].with_columns(pl.col("by") * 2)]))
     assert pairs.variants.tolist() == ["rs1", "rs3"]
-    assert "1 repeated" in notes[0] and "rs2" in notes[1]
+    assert "1 repeated" in notes[0].message and "rs2" in notes[1].message
 
 
 @pytest.mark.parametrize(
     ("frame", "cause"),
     [
         (TABLE.drop("sy"), "no column for the standard error of the effect on the outcome"),
-        (TABLE.with_columns(**{"effect_allele.outcome": pl.lit("G")}), "not harmonised"),
+        (TABLE.with_columns(A1_outcome=pl.lit("G")), "may not be harmonised"),
         (TABLE.with_columns(mr_keep=pl.lit("maybe")), "Write TRUE or FALSE"),
         (TABLE.with_columns(exposure=pl.Series(["a", None, "a"])), "empty in data row 2"),
         (TABLE.with_columns(bx2=1), "numbered and unnumbered"),
@@ -98,7 +98,9 @@ def test_an_unnamed_matrix_follows_the_rows_as_written(tmp_path, header):
     np.savetxt(tmp_path / "ld.txt", LD, header=header, comments="")
     table = TABLE.with_columns(mr_keep=pl.Series([True, False, True]))
     assert read_pairs(table, tmp_path / "ld.txt")[0][0].ld.tolist() == [[1, 0.2], [0.2, 1]]
-    np.testing.assert_array_equal(read_ld(tmp_path / "ld.txt", read_pairs(TABLE)[0])[0].ld, LD)
+    np.testing.assert_array_equal(
+        ld_matrix.with_ld(read_pairs(TABLE)[0], tmp_path / "ld.txt")[0][0].ld, LD
+    )
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 
 import mendelax as mx
-from mendelax.io import instruments, ld_matrix, plink_lists, tables, text
+from mendelax.io import instruments, ld_matrix, plink_lists, tables, text, wide_columns
 from mendelax.plugins.network import inputs as network_inputs
 from mendelax.plugins.scan import people
 from mendelax.samplers.extended import ExtendedGibbs
@@ -32,7 +32,7 @@ def correlated(path):
         (tables, "MOST_CHARACTERS", 20, tables.read_table, TABLE),
         (text, "MOST_COLUMNS", 2, tables.read_table, TABLE),
         (text, "LONGEST_PREAMBLE", 128, tables.read_table, "##a\n##b\n" + TABLE),
-        (instruments, "MOST_EXPOSURES", 2, instruments.read_pairs, EXPOSURES),
+        (wide_columns, "MOST_EXPOSURES", 2, instruments.read_pairs, EXPOSURES),
         (ld_matrix, "MOST_VARIANTS", 2, ld_matrix.read_matrix, "1 0.1\n0.1 1\n"),
         (ld_matrix, "MOST_CORRELATIONS", 4, correlated, PAIR),
         (plink_lists, "MOST_PEOPLE", 2, plink_lists.read_people, "f a 0 0 1 1\nf b 0 0 1 1\n"),

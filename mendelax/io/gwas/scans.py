@@ -16,6 +16,7 @@ from mendelax.io.gwas.reading import pick_a_trait
 from mendelax.io.gwas.rows import P_ROLES, SIZE_ROLES, TRAIT_ROLES
 from mendelax.io.gwas.statistics import FROM_INTERVAL, FROM_RATIO, STATED
 from mendelax.io.gwas.study import Study, trait_labels
+from mendelax.io.gwas.trait_column import check_later_rows
 from mendelax.io.sources import PARSERS, RowFilter
 from mendelax.kernel.threads import ahead
 
@@ -305,6 +306,8 @@ class Pass:
     def _decoded(self, waiting: list[pl.DataFrame]) -> pl.DataFrame:
         raw = pl.concat(waiting, rechunk=True)
         study = self.study
+        if self.seen > len(study.raw_sample):
+            check_later_rows(study.table, study.reading, study.hints, raw)
         # A list of instruments is small enough to have been decoded when it was opened.
         rows = study.sample if raw.equals(study.raw_sample) else study.decoder.standard(raw)
         if self.fingerprints is None:

@@ -17,7 +17,7 @@ from mendelax.io.gwas.checks import BINARY, TraitInfo, judge_traits
 from mendelax.io.gwas.facts import Facts, genome_build, stated_facts
 from mendelax.io.gwas.reading import Hints, Reading, choose_reading, pick_a_trait, recogniser
 from mendelax.io.gwas.rows import TRAIT_ROLES, Decoder
-from mendelax.io.gwas.trait_column import doubt_about, with_trait_column
+from mendelax.io.gwas.trait_column import with_trait_column
 from mendelax.io.matching import Origin
 from mendelax.io.sources import RowFilter, Table, open_table
 from mendelax.io.tables import no_rows
@@ -119,7 +119,7 @@ def open_study(source: Any, formats: Mapping[str, Format], hints: Hints | None =
     """
     hints = hints or Hints()
     table = open_table(source, recogniser(formats, hints), f"the {hints.side}'s data frame")
-    reading, doubtful = with_trait_column(table, choose_reading(table, formats, hints), hints)
+    reading, question = with_trait_column(table, choose_reading(table, formats, hints), hints)
     raw = table.sample()
     decoder = Decoder(table.name, reading, _facts(table, reading, hints), decimal_mark(raw))
     if hints.trait is not None and reading.column_set is None:
@@ -138,8 +138,8 @@ def open_study(source: Any, formats: Mapping[str, Format], hints: Hints | None =
         decoder = _recast(decoder, "beta", "odds_ratio") if verdict.as_ratios else decoder
         decoder = replace(decoder, divisor=verdict.divisor)
         sample = decoder.standard(raw)
-    if doubtful:
-        message = f"{doubt_about(doubtful, table, hints)} It was read as one trait."
+    if question:
+        message = f"{question} It was read as one trait."
         remarks.append(note("trait-column-unclear", message, table.name))
     if table.layout and table.path and ends_mid_line(table.path):
         message = f"{table.name} has no line end after its last row. Check that it is whole."

@@ -1,56 +1,257 @@
-"""Whether a column such as `gene` says which trait a row is of, or only where its variant lies."""
+"""Whether a column says which trait a row is of, or only describes the row's variant.
 
+Rows of several traits that are taken for one give a wrong estimate, so every column of text that a
+reader has no use for is judged: by its name where that is plain, and otherwise by what it holds.
+"""
+
+import re
+from collections.abc import Collection, Sequence
 from dataclasses import replace
+from enum import Enum, auto
 
 import polars as pl
 
-from mendelax.genetics.formats import Part
-from mendelax.io.cells import label
+from mendelax.errors import InputError
+from mendelax.genetics.formats import Part, column_key
+from mendelax.io.cells import MISSING, decimal_mark, label, looks_numeric
+from mendelax.io.gwas.facts import Facts
 from mendelax.io.gwas.reading import Hints, Reading
-from mendelax.io.gwas.rows import TRAIT_ROLES
+from mendelax.io.gwas.rows import TRAIT_ROLES, Decoder
 from mendelax.io.sources import Table
+from mendelax.text_lists import listed
 
-_TRAITS = (
-    *("protein", "proteinid", "proteinname", "aptamer", "seqid", "assay", "analyte", "metabolite"),
-    *("probe", "probeid", "moleculartraitid", "phenotypeid", "traitid", "pheno", "phenocode"),
-    *("exposure", "outcome", "disease", "endpoint"),
+# The names are matched as `column_key` gives them.
+_TRAIT_NAMES = (
+    *("trait", "traitname", "phenotype", "protein", "proteinid", "proteinname", "aptamer", "seqid"),
+    *("assay", "analyte", "metabolite", "probe", "probeid", "moleculartraitid", "phenotypeid"),
+    *("traitid", "pheno", "phenocode", "exposure", "outcome", "disease", "endpoint"),
 )
-_GENES = ("geneid", "gene", "genename", "genesymbol")
+_GENE_NAMES = ("geneid", "gene", "genename", "genesymbol")
+_LIKE_A_GENE = re.compile("gene(?!t)|symbol|hgnc|ensembl|transcript")
+_LIKE_A_TRAIT = re.compile(
+    "trait|pheno|protein(?!change|pos)|uniprot|^(exposure|outcome)|target|biomarker|^cpg(id|site)?$"
+    "|metabolit|analyte|riskfactor|cytokine|taxon|taxa"
+)
+_LIKE_AN_ANNOTATION = re.compile(
+    "near|closest|mapped|candidate|locus|loci|region|band|block|chunk|signal|consequence|annot"
+    "|function|impact|^(variant|snp|bio|gene)?(type|class)$|imput|genotyped|novel|known|status|note"
+    "|comment|remark|source|origin$|reference|author|pmid|citation|unit|build|array|platform"
+)
+_NEVER_TRAITS = re.compile(
+    "allele|^(ref|alt|a[012]|n?ea|oa|major|minor|fate|reason)$|^chr(om.*)?$|strand|direction|proxy"
+)
+_ANNOTATION_VALUES = (
+    r"(?i)^([-+?0]+|true|false|yes|no|[ynft]|pass|fail|ok|add|additive|(chr)?(\d\d?|[xy]|mt?)"
+    r"|(chr)?(\d\d?|[xy])[pq][\d.]+|snp|snv|indel|ins(ertion)?|del(etion)?|cis|trans|known|novel|new"
+    r"|lead|primary|secondary|discovery|replication|common|rare|low|moderate|high|modifier"
+    r"|.*(intron|exon|genic|stream|utr|sense|synonymous|splic|coding|_variant|imputed|typed).*)$"
+)
 _LONGEST_ANNOTATED_RUN = 500
+_NEIGHBOURS_WITHIN = 1_000_000
+_STRONG_Z = 4
 
 
-def with_trait_column(table: Table, reading: Reading, hints: Hints) -> tuple[Reading, str | None]:
-    """The reading, with a trait column that its format did not foresee; or one that is in doubt."""
-    settled = reading.column_set or reading.columns(TRAIT_ROLES) or "trait" in hints.columns
-    names = [(key, name) for key in (*_TRAITS, *_GENES) for name in table.matching(key)]
-    if settled or not names:
-        return reading, None
-    sample = table.sample()
-    for key, column in names:
-        values = sample.select(label(pl.col(column))).to_series()
-        # An annotation has gaps, and a short file of one trait needs no column for it.
-        if values.has_nulls() or (values.n_unique() < 2 and len(values) < _LONGEST_ANNOTATED_RUN):
-            continue
-        if key in _GENES and not _are_traits(values, sample, reading, hints):
-            return reading, column
-        return replace(reading, sources=reading.sources | {"trait": (Part(column),)}), None
-    return reading, None
+class Holds(Enum):
+    """What a column was judged to hold."""
+
+    TRAITS = auto()
+    PERHAPS_TRAITS = auto()
+    GENES = auto()
+    """Names of genes that seem to say only where each variant lies."""
 
 
-def doubt_about(column: str, table: Table, hints: Hints) -> str:
-    option = hints.option("columns")
+def possible_trait_columns(cells: pl.DataFrame, used: Collection[str]) -> list[str]:
+    """The columns outside `used` that hold names, the likeliest to name traits first."""
+    order = {key: place for place, key in enumerate((*_TRAIT_NAMES, *_GENE_NAMES))}
+    names = [name for name in cells.columns if name not in used and _holds_names(cells[name])]
+    return sorted(names, key=lambda name: order.get(_key(name), len(order)))
+
+
+def judge_column(column: pl.Series, rows: pl.DataFrame, asked: str | None = None) -> Holds | None:
+    """Judge one of the `possible_trait_columns`.
+
+    Args:
+        column: Its cells.
+        rows: For the same rows, `variant`, `chromosome`, `position`, `z`, and a `group` of the rows
+            that would be analysed together without this column.
+        asked: The trait that the user asked for.
+
+    Returns:
+        None for an annotation, or a column that splits no group.
+    """
+    key = _key(column.name)
+    rows = rows.with_columns(label=label(pl.lit(column)))
+    gaps, is_annotation = rows["label"].null_count(), bool(_LIKE_AN_ANNOTATION.search(key))
+    complete = gaps <= max(1, len(rows) // 5) and gaps < len(rows)
+    if asked and not is_annotation and asked in rows["label"]:
+        return Holds.TRAITS
+    named = rows.drop_nulls("label").filter(pl.col("label").n_unique().over("group") > 1)
+    if named.is_empty():
+        return None
+    if key in _TRAIT_NAMES and 2 * gaps <= len(rows):
+        return Holds.TRAITS
+    repeats = _share_told_apart(named)
+    if repeats and complete and key in _GENE_NAMES:
+        return Holds.TRAITS
+    if repeats >= 0.2 and 2 * named["label"].n_unique() <= len(named):
+        return Holds.PERHAPS_TRAITS if is_annotation else Holds.TRAITS
+    if is_annotation:
+        return None
+    is_gene = bool(_LIKE_A_GENE.search(key))
+    suggestive = key in _TRAIT_NAMES or (not is_gene and bool(_LIKE_A_TRAIT.search(key)))
+    if not complete:
+        # Merged cells of a spreadsheet have their text in the first row only.
+        merged = rows["label"][0] is not None and named["label"].is_unique().all()
+        return Holds.PERHAPS_TRAITS if merged and suggestive else None
+    if suggestive or (_comes_in_runs(named) and not _follows_the_genome(named, is_gene)):
+        return Holds.PERHAPS_TRAITS
+    if key in _GENE_NAMES and _span_chromosomes(named):
+        return Holds.PERHAPS_TRAITS
+    return Holds.GENES if key in _GENE_NAMES and not gaps else None
+
+
+def question_about(source: str, column: pl.Series, option: str) -> str:
+    """Asks whether a column names traits. `option` is the one that gives columns their roles."""
+    labels = column.drop_nulls().unique(maintain_order=True).to_list()
+    filled = "name the trait on every row and " if 2 * column.null_count() >= len(column) else ""
     return (
-        f"{table.name}: does the column {column!r} name each row's trait? If so, give {option} "
-        f"trait={column}. If it only says where a variant lies, give {option} trait=."
+        f"{source}: does the column {column.name!r} ({listed(labels, 3)}) name each row's trait? "
+        f"If so, {filled}give {option} trait={column.name}. If all rows are of one trait, give "
+        f"{option} trait=."
     )
 
 
-def _are_traits(genes: pl.Series, sample: pl.DataFrame, reading: Reading, hints: Hints) -> bool:
-    """They are if one was asked for, if one fills the start, or if a variant has two effects."""
-    if genes.n_unique() == 1 or (hints.trait is not None and (genes == hints.trait).any()):
-        return True
-    variant = reading.columns(["id", "chromosome", "position", "effect_allele", "other_allele"])
-    effect = reading.columns(["beta", "odds_ratio", "hazard_ratio", "z"])
-    rows = sample.select(gene=genes, effect=effect[0], variant=pl.struct(*dict.fromkeys(variant)))
-    counts = rows.group_by("variant").agg(pl.col("gene", "effect").n_unique())
-    return bool(((counts["gene"] > 1) & (counts["effect"] > 1)).any())
+def with_trait_column(
+    table: Table, reading: Reading, hints: Hints, of_genes: bool = False
+) -> tuple[Reading, str | None]:
+    """Find the traits of a GWAS file in a column that its format did not foresee.
+
+    Args:
+        table, reading, hints: The file, how it is read so far, and what the user said of it.
+        of_genes: Its traits are known to be genes.
+
+    Returns:
+        The reading, with any such column. If there is none, but the file lists strong variants
+        with a gene for each, also the question whether those are its traits.
+
+    Raises:
+        InputError: A column may hold traits, or the file has tables under several titles.
+    """
+    table.check_no_subheadings()
+    sample, option, rows, question = table.sample(), hints.option("columns"), None, None
+    for name in _possible_in_file(table, reading, hints):
+        key, column = _key(name), sample[name]
+        traits = replace(reading, sources=reading.sources | {"trait": (Part(name),)})
+        if column.n_unique() == 1:
+            # Other traits may follow one that fills the start of a long file.
+            if key in (*_TRAIT_NAMES, *_GENE_NAMES) and len(column) >= _LONGEST_ANNOTATED_RUN:
+                return traits, None
+            continue
+        rows = _variants(table, reading) if rows is None else rows
+        holds = judge_column(column, rows, hints.trait)
+        if holds is Holds.TRAITS or (holds and of_genes and key in _GENE_NAMES):
+            return traits, None
+        if holds is Holds.PERHAPS_TRAITS:
+            raise InputError(question_about(table.name, column, option), "trait-column")
+        if holds is Holds.GENES and _are_mostly_strong(rows):
+            question = question or question_about(table.name, column, option)
+    return reading, question
+
+
+def check_later_rows(table: Table, reading: Reading, hints: Hints, later: pl.DataFrame) -> None:
+    """Ask about a column that has one label at the start of a file, and another in `later` rows."""
+    sample = table.sample()
+    for name in _possible_in_file(table, reading, hints):
+        if sample[name].n_unique() == 1 and not _LIKE_AN_ANNOTATION.search(_key(name)):
+            labels = pl.select(
+                label(pl.lit(pl.concat([sample[name][:1], later[name]])))
+            ).to_series()
+            labels = labels.drop_nulls().alias(name)
+            if 1 < len(labels.rle()) == labels.n_unique():
+                question = question_about(table.name, labels, hints.option("columns"))
+                raise InputError(question, "trait-column")
+
+
+def _possible_in_file(table: Table, reading: Reading, hints: Hints) -> Sequence[str]:
+    if reading.column_set or reading.columns(TRAIT_ROLES) or "trait" in hints.columns:
+        return []
+    used = {*reading.columns(reading.sources), *reading.keep, *reading.flagged}
+    return possible_trait_columns(table.sample(), used)
+
+
+def _variants(table: Table, reading: Reading) -> pl.DataFrame:
+    sample = table.sample()
+    decoder = Decoder(table.name, reading, Facts(), decimal_mark(sample))
+    alleles = "effect_allele", "other_allele"
+    variant = pl.concat_str(
+        "variant", pl.min_horizontal(alleles), pl.max_horizontal(alleles).fill_null("")
+    )
+    z = pl.when(decoder.eligible(sample)).then(pl.coalesce("z", "beta"))
+    return decoder.standard(sample).select("chromosome", "position", variant=variant, z=z, group=0)
+
+
+def _key(name: str) -> str:
+    """TwoSampleMR ends every column's name with its side."""
+    return re.sub("(?<=...)(exposure|outcome)$", "", column_key(name))
+
+
+def _holds_names(column: pl.Series) -> bool:
+    key = _key(column.name)
+    if key in _TRAIT_NAMES or key in _GENE_NAMES:
+        return column.count() > 0
+    if _NEVER_TRAITS.search(key) or column.dtype.is_float():
+        return False
+    cells = (str(cell) for cell in column.drop_nulls().head(50))
+    first = next((cell for cell in cells if cell.lower() not in MISSING), None)
+    if first is None or looks_numeric(first.lstrip("<>≤ ")):
+        return False
+    values = column.drop_nulls().unique().cast(pl.String)
+    return 5 * values.str.contains(_ANNOTATION_VALUES).sum() < 4 * len(values)
+
+
+def _share_told_apart(rows: pl.DataFrame) -> float:
+    """The share of rows whose variant comes again, with another effect and another label."""
+    measured = rows.drop_nulls(["variant", "z"])
+    if not measured["variant"].is_duplicated().any():
+        return 0.0
+    counts = measured.group_by("group", "variant").agg(
+        pl.len(), pl.col("label").n_unique(), pl.col("z").abs().n_unique()
+    )
+    return int(counts.filter(pl.col("label") > 1, pl.col("z") > 1)["len"].sum()) / len(rows)
+
+
+def _comes_in_runs(rows: pl.DataFrame) -> bool:
+    """Whether labels have several rows each, and those lie together more than by chance."""
+    labels = rows.sort("group", maintain_order=True).select(pl.struct("group", "label")).to_series()
+    sizes, runs = labels.value_counts()["count"].cast(pl.Float64), len(labels.rle())
+    by_chance = len(rows) - (sizes**2).sum() / len(rows)
+    return 2 * len(sizes) <= len(rows) and runs <= max(len(sizes), by_chance / 4)
+
+
+def _follows_the_genome(rows: pl.DataFrame, is_gene: bool) -> bool:
+    """Whether runs are stretches of one study's chromosomes, not each a study of its own."""
+    runs = rows.group_by(pl.col("label").rle_id(), maintain_order=True).agg(
+        pl.col("chromosome").first(),
+        local=pl.col("chromosome").n_unique() == 1,
+        start=pl.col("position").min(),
+        end=pl.col("position").max(),
+    )
+    # Whole results around each of many genes would overlap, and so repeat some variants.
+    if is_gene and len(runs) >= 8 and not _are_mostly_strong(rows):
+        return 2 * runs["local"].sum() > len(runs)
+    gap = pl.col("start").shift(-1) - pl.col("end")
+    same = pl.col("chromosome").eq_missing(pl.col("chromosome").shift(-1))
+    adjoining = len(runs.filter("local", same, gap.is_between(0, _NEIGHBOURS_WITHIN)))
+    return adjoining >= max(1 if is_gene else 5, len(runs) / 4)
+
+
+def _span_chromosomes(rows: pl.DataFrame) -> bool:
+    """Whether most rows have a gene that is on other chromosomes too, as no nearest gene is."""
+    spread = pl.col("chromosome").n_unique().over("label") > 1
+    return 2 * len(rows.filter(spread, ~pl.col("label").str.contains(_ANNOTATION_VALUES))) > len(
+        rows
+    )
+
+
+def _are_mostly_strong(rows: pl.DataFrame) -> bool:
+    return 2 * (rows["z"].abs() > _STRONG_Z).sum() > len(rows)

@@ -144,7 +144,7 @@ def prepare(
             )
     variants, ld = _joined(directions)
     return Prepared(
-        pairs=read_pairs(variants, ld)[0],
+        pairs=read_pairs(variants, ld, trusted=True)[0],
         variants=variants,
         ld=ld,
         readings=tuple(map(_file_reading, studies)),

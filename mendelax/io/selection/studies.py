@@ -14,7 +14,7 @@ from mendelax.io import identity
 from mendelax.io.cells import folded
 from mendelax.io.fates import ALIVE, AMBIGUOUS, FILTERED, undecided, with_fate
 from mendelax.io.gwas.checks import TraitInfo, caveat_findings
-from mendelax.io.gwas.options import GwasOptions, TraitFileOptions, flag
+from mendelax.io.gwas.options import FileOptions, GwasOptions, TraitFileOptions, flag
 from mendelax.io.gwas.reading import Hints
 from mendelax.io.gwas.scans import Region, Scan, rows_like
 from mendelax.io.gwas.study import Study, check_usable_for_mr, open_study
@@ -143,7 +143,7 @@ def beside_file(trait: str, file: str) -> str:
     return file if file.startswith(trait) else f"{trait} ({file})"
 
 
-def hints_for(options: GwasOptions | TraitFileOptions, side: str, number: int, files: int) -> Hints:
+def hints_for(options: FileOptions | TraitFileOptions, side: str, number: int, files: int) -> Hints:
     said = options.for_file(side, number, files)
     kind, columns = said.pop("type", None), column_roles(said.pop("columns") or {}, side)
     return Hints(side, columns=columns, binary=kind and kind == "binary", **said)

@@ -13,13 +13,14 @@ from mendelax.kernel.engine import Engine
 from mendelax.kernel.results import Results
 from mendelax.kernel.settings import check_all_used, configure
 from mendelax.plugins.coloc.estimator import Coloc
-from mendelax.plugins.coloc.inputs import SIDES, Regions, from_studies
+from mendelax.plugins.coloc.inputs import SIDES, Regions, from_studies, from_table
 from mendelax.plugins.coloc.options import ColocOptions
 from mendelax.plugins.coloc.result import ColocResult
-from mendelax.plugins.coloc.table import from_table
 from mendelax.runtime.fitting import Fitter
 from mendelax.runtime.run import Run
 from mendelax.runtime.tables import frame_of
+
+_SHARED = 0.8
 
 
 def analyse(options: ColocOptions, run: Run) -> ColocResult:
@@ -31,7 +32,7 @@ def analyse(options: ColocOptions, run: Run) -> ColocResult:
     if options.table is None:
         regions = _from_files(options, job, run)
     else:
-        regions = from_table(options.table, job)
+        regions = from_table(options.table, options, run.findings)
     return colocalise(regions, method, run.engine, run.findings)
 
 
@@ -47,12 +48,14 @@ def colocalise(regions: Regions, method: Coloc, engine: Engine, findings: Findin
     constants, guessed = {}, {}
     for (k, side), trait in zip(SIDES.items(), regions.traits, strict=True):
         stated = getattr(method, f"{side}_sd")
-        if stated and trait.log_odds:
-            raise InputError(f"{trait.name} is binary, so {side}_sd does not apply. Leave it out.")
+        if stated and trait.log_odds.any():
+            name = trait.names[trait.log_odds][0]
+            raise InputError(f"{name} is binary, so {side}_sd does not apply. Leave it out.")
         sd = np.full_like(trait.sd, stated) if stated else trait.sd
-        constants[f"{k}_effect"] = method.causal_effect(np.nan_to_num(sd, nan=1.0), trait.log_odds)
+        effects = (method.causal_effect(np.nan_to_num(sd, nan=1.0), kind) for kind in (True, False))
+        constants[f"{k}_effect"] = np.where(trait.log_odds, *effects)
         constants[f"{k}_count"] = trait.counts.astype(float)
-        guessed[side] = np.isnan(sd) & (not trait.log_odds)
+        guessed[side] = np.isnan(sd) & ~trait.log_odds
     columns = {name: regions.rows[name].to_numpy() for name in MR_COLUMNS}
     sets = DataSets(columns, regions.sizes, identities_of(regions.names), constants)
     results = Fitter("coloc", method, engine).run(sets, per_row=True)
@@ -62,12 +65,29 @@ def colocalise(regions: Regions, method: Coloc, engine: Engine, findings: Findin
             f"--set {side}_sd=SD or --{side}-type binary"
         )
         results.flag(where & (results.status == OK), "sd-unknown", message)
+    _flag_doubtful_regions(regions, results)
     results.status[regions.sizes == 0] = OK
     results.flag(regions.sizes == 0, "no-shared-variants", "no shared variants")
     findings.add_flagged(*results.findings("coloc"))
-    traits = [trait.name for trait in regions.traits]
-    results.flag_inputs(each for each in findings.input_doubts if each.applies_to(traits))
+    traits = list(zip(*(trait.names for trait in regions.traits), strict=True))
+    results.flag_inputs(findings.input_doubts, traits)
     return ColocResult(_region_rows(regions, results), _variant_rows(regions, results))
+
+
+def _flag_doubtful_regions(regions: Regions, results: Results) -> None:
+    # A smaller sample hides a shared variant, so it casts no doubt on one that was found.
+    not_shared = np.logical_not(results.statistics.get("h4", np.nan) > _SHARED)
+    for side, trait in zip(SIDES.values(), regions.traits, strict=True):
+        message = (
+            f"the {side}'s strongest variant is not among the shared ones, as the causal variants "
+            "must be: use results that cover it for both traits"
+        )
+        results.flag(trait.lead_is_lost, "lead-variant-lost", message)
+        message = (
+            f"the {side}'s sample size varies within the region, which can hide a shared variant: "
+            "leave out variants with smaller samples, as --min-n-fraction does for GWAS files"
+        )
+        results.flag(trait.uneven_n & not_shared, "uneven-sample-size", message)
 
 
 def _from_files(options: ColocOptions, job: Job, run: Run) -> Regions:
@@ -86,7 +106,7 @@ def _region_rows(regions: Regions, results: Results) -> pl.DataFrame:
         return {name: results.statistics.get(name, blank) for name in names}
 
     top = pl.Series(results.sets.starts + numbers("top_row")["top_row"], nan_to_null=True)
-    x, y = (np.full(len(blank), trait.name, dtype=object) for trait in regions.traits)
+    x, y = (trait.names for trait in regions.traits)
     return frame_of(
         {"exposure": x, "outcome": y, "region": np.array(regions.names, dtype=object)}
         | {"n_variants": regions.sizes, **numbers("h0", "h1", "h2", "h3", "h4")}

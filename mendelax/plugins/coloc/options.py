@@ -6,7 +6,7 @@ from mendelax.options import TableSource, argument, flag, option
 from mendelax.runtime.options import RunOptions
 
 _ONLY_FOR_FILES = {"region", "min_maf", "min_info", "min_n_fraction"} | {
-    f"{side}_{name}" for side in ("exposure", "outcome") for name in ("format", "columns", "build")
+    f"{side}_{name}" for side in ("exposure", "outcome") for name in ("format", "build")
 }
 
 

@@ -1,7 +1,7 @@
 """From what users pass as instruments to the data sets that one MR method takes."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -9,28 +9,69 @@ from mendelax.errors import InputError
 from mendelax.findings import Findings
 from mendelax.genetics.instruments import PER_EXPOSURE, Instruments, Pairs
 from mendelax.genetics.mr import MR_COLUMNS, MRMethod
+from mendelax.io.gwas.options import GwasOptions
 from mendelax.kernel.data import DataSets, identities_of
 from mendelax.kernel.method import Method
+from mendelax.options import TableSource, flag
 
 _MOST_NAMED = 5
+_ABOUT_INSTRUMENTS = {"exposure_type", "outcome_type"}
+_ABOUT_A_TABLE = {"harmonise_action"} | {
+    f"{side}_{name}"
+    for side in ("exposure", "outcome")
+    for name in ("columns", "trait", "type", "n", "case_fraction")
+}
 
 
-def load_pairs(source: Any, notes: Findings, ld: Any = None) -> Pairs:
-    """Pairs from a path, a frame, a dict of columns, or one or more `Instruments`."""
+def load_pairs(
+    source: TableSource | Instruments | list[Instruments] | Pairs,
+    findings: Findings,
+    ld: TableSource | np.ndarray | None = None,
+    options: GwasOptions | None = None,
+) -> Pairs:
+    """Instruments, from whatever the user gave for a table.
+
+    Args:
+        source: A path, a frame, a dict of columns, or one or more `Instruments`.
+        findings: Is told what was noticed.
+        ld: A correlation matrix between the variants.
+        options: A table takes those that describe its columns and traits, and `Instruments` only
+            the traits' types.
+    """
+    options = options or GwasOptions()
     if isinstance(source, Instruments):
         source = [source]
     if isinstance(source, list | tuple) and all(isinstance(one, Instruments) for one in source):
         source = Pairs.of(source)
-    if isinstance(source, Pairs) and ld is None:
-        return source
+    allowed = _ABOUT_INSTRUMENTS if isinstance(source, Pairs) else _ABOUT_A_TABLE
+    if unused := options.changed().keys() - allowed:
+        raise InputError(
+            f"{flag(min(unused))} is an option for GWAS files, not for a harmonised table. "
+            "Leave it out, or give --exposure and --outcome."
+        )
     # Polars loads only when there is a table to read.
-    from mendelax.io.instruments import read_ld, read_pairs
+    if not isinstance(source, Pairs):
+        from mendelax.io.instruments import read_pairs
 
-    if isinstance(source, Pairs):
-        return read_ld(ld, source)
-    pairs, remarks = read_pairs(source, ld=ld)
-    notes.warn(*remarks)
+        pairs, found = read_pairs(cast(TableSource, source), ld, options)
+    elif ld is not None:
+        from mendelax.io.ld_matrix import with_ld
+
+        pairs, found = with_ld(_with_types(source, options), ld)
+    else:
+        return _with_types(source, options)
+    findings.add(*found)
     return pairs
+
+
+def _with_types(pairs: Pairs, options: GwasOptions) -> Pairs:
+    width = pairs.n_exposures
+    stated = [options.for_file("exposure", k, width)["type"] for k in range(width)]
+    binary = np.column_stack([pairs.binary_exposures, pairs.binary_outcomes])
+    for k, kind in enumerate([*stated, options.outcome_type]):
+        if kind:
+            binary[:, k] = kind == "binary"
+    return replace(pairs, binary_exposures=binary[:, :-1], binary_outcomes=binary[:, -1])
 
 
 def usable(pairs: Pairs, notes: Findings) -> Pairs:

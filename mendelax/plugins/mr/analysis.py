@@ -4,16 +4,12 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-import numpy as np
-
-from mendelax.errors import InputError
 from mendelax.findings import Finding, note, routine
 from mendelax.genetics.instruments import Pairs
 from mendelax.genetics.standardise import standardised, units_note
 from mendelax.io.gwas.options import GwasOptions
 from mendelax.kernel.method import Method
 from mendelax.kernel.settings import configure
-from mendelax.options import flag
 from mendelax.plugins import simulate
 from mendelax.plugins.methods import Like, load_pairs, traits_of, usable, with_correlated_errors
 from mendelax.plugins.mr.fits import (
@@ -86,30 +82,14 @@ def _instruments(
     if genome:
         pairs, prepared = genome.instruments(required)
     else:
-        pairs, prepared = _from_table(options, run), None
+        prepared = None
+        pairs = load_pairs(options.table, run.findings, options.ld, options.part(GwasOptions))
         pairs = with_correlated_errors(pairs, options.overlap, options.exposure_correlation)
     pairs = usable(pairs, run.findings)
     if options.standardise:
-        pairs = standardised(pairs)
+        pairs = standardised(pairs, run.findings)
         run.findings.add(routine("standardised", units_note(pairs)))
     return pairs, prepared
-
-
-def _from_table(options: MROptions, run: Run) -> Pairs:
-    """Of the options for GWAS files, a table takes only the traits' types."""
-    if unused := options.part(GwasOptions).changed().keys() - {"exposure_type", "outcome_type"}:
-        raise InputError(
-            f"{flag(min(unused))} is an option for GWAS files, not for a harmonised table. "
-            "Leave it out, or give --exposure and --outcome."
-        )
-    pairs = load_pairs(options.table, run.findings, options.ld)
-    width = pairs.n_exposures
-    stated = [options.for_file("exposure", k, width)["type"] for k in range(width)]
-    binary = np.column_stack([pairs.binary_exposures, pairs.binary_outcomes])
-    for k, kind in enumerate([*stated, options.outcome_type]):
-        if kind:
-            binary[:, k] = kind == "binary"
-    return replace(pairs, binary_exposures=binary[:, :-1], binary_outcomes=binary[:, -1])
 
 
 def _unmodelled_errors(pairs: Pairs, fits: Mapping[str, MethodFits]) -> Finding | None:

@@ -23,7 +23,7 @@ from mendelax.io.gwas.reading import Hints, choose_reading, recogniser
 from mendelax.io.gwas.rows import TRAIT_ROLES
 from mendelax.io.gwas.scans import Region
 from mendelax.io.gwas.study import name_of_file
-from mendelax.io.gwas.trait_column import doubt_about, with_trait_column
+from mendelax.io.gwas.trait_column import with_trait_column
 from mendelax.io.selection.studies import beside_file, distinguished, hints_for, parse_region
 from mendelax.io.sources import Table, as_polars, open_table
 from mendelax.io.tables import all_rows, numbers
@@ -214,11 +214,11 @@ def _surveyed(source: Source, formats: Mapping[str, Format], of_genes: bool) -> 
     try:
         table = open_table(source.table, recogniser(formats, hints), f"the {hints.side}'s frame")
         usual = choose_reading(table, formats, hints)
-        reading, doubtful = with_trait_column(table, usual, hints)
-        if doubtful and not of_genes:
-            raise InputError(doubt_about(doubtful, table, hints))
-        if doubtful or reading is not usual:
-            column = doubtful or reading.columns(["trait"])[0]
+        reading, question = with_trait_column(table, usual, hints, of_genes)
+        if question:
+            raise InputError(question, "trait-column")
+        if reading is not usual:
+            column = reading.columns(["trait"])[0]
             hints = replace(hints, columns={**hints.columns, "trait": column})
             reading = choose_reading(table, formats, hints)
     except Exception as error:

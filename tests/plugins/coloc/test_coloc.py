@@ -1,4 +1,5 @@
 import itertools
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -110,3 +111,68 @@ def test_a_region_spelt_two_ways_is_one_region():
     region = pl.when(pl.col("snp") == "v9").then(pl.col("region").str.to_uppercase())
     rows = TABLE.with_columns(region=region.otherwise("region"))
     assert_as_published(mx.coloc(rows, outcome_type="binary", settings=GIVEN).table, "sdY_given")
+
+
+FAULTS = Path(__file__).parents[2] / "faults"
+
+
+def test_p_values_too_small_for_a_float_give_a_result():
+    result = mx.coloc(FAULTS / "coloc-tiny-p/t.tsv")
+    assert result.table.select("h4", "top_variant", "status").row(0) == (
+        pytest.approx(1),
+        "rs1",
+        "ok",
+    )
+    z = result.variants["bx"][0] / result.variants["sx"][0]
+    assert (norm.logsf(z) + np.log(2)) / np.log(10) == pytest.approx(np.log10(3) - 442)
+    with pytest.raises(mx.InputError, match="zero or only bounds"):
+        mx.coloc(pl.read_csv(FAULTS / "coloc-tiny-p/t.tsv", separator="\t"))
+
+
+def test_a_smaller_sample_at_the_shared_variant_reaches_the_status():
+    x, y = (pl.read_csv(FAULTS / f"coloc-uneven-n/{k}.tsv", separator="\t") for k in "xy")
+    table = x.select("eaf", bx="beta", sx="se", nx="n", by=y["beta"], sy=y["se"], ny=y["n"])
+    for result in (
+        mx.coloc(exposure=x, outcome=y),
+        mx.coloc(exposure=y.drop("n"), outcome=x, exposure_n=100_000),
+        mx.coloc(table),
+    ):
+        assert "sample size varies" in result.table["status"][0]
+    assert mx.coloc(exposure=x, outcome=y, min_n_fraction=0.67).table["h4"][0] > 0.99
+
+
+def test_uneven_samples_never_give_distinct_variants_with_status_ok():
+    random, size = np.random.default_rng(0), 60
+    ld = 0.9 ** np.abs(np.subtract.outer(range(size), range(size)))
+    regions = []
+    for k in range(100):
+        n = np.where(random.random(size) < 0.3, random.uniform(0.2, 0.9, size), 1) * 1e5
+        se = {"x": np.full(size, 0.42e5**-0.5), "y": (0.42 * n) ** -0.5}
+        noise = random.multivariate_normal(np.zeros(size), ld, 2)
+        effects = {"bx": 0.06 * ld[20] + se["x"] * noise[0]}
+        effects["by"] = 0.06 * ld[50 if k % 2 else 20] + se["y"] * noise[1]
+        own = {"sx": se["x"], "sy": se["y"], "nx": 1e5, "ny": n, "maf": 0.3, "region": f"r{k}"}
+        regions.append(pl.DataFrame(effects | own))
+    table = mx.coloc(pl.concat(regions)).table
+    shared, distinct = table[::2], table[1::2]
+    assert (shared["h4"] < 0.5).sum() > 5
+    assert shared.filter(status="ok")["h4"].min() > 0.5
+    assert (distinct["status"] == "ok").all()
+
+
+def test_a_table_loses_its_lead_variant_in_one_region_only():
+    rows = TABLE.with_columns(
+        by=pl.when((pl.col("region") != "shared") | ((pl.col("bx") / pl.col("sx")).abs() < 4)).then(
+            "by"
+        )
+    )
+    table = mx.coloc(rows, outcome_type="binary", settings=GIVEN).table
+    doubted = table.filter(pl.col("status") != "ok")
+    assert doubted["region"].to_list() == ["shared"]
+    assert "exposure's strongest variant" in doubted["status"][0]
+
+
+def test_a_table_of_several_traits_has_a_row_for_each():
+    rows = TABLE.rename({"region": "protein"})
+    table = mx.coloc(rows, outcome_type="binary", settings=GIVEN).table
+    assert_as_published(table.with_columns(region="exposure"), "sdY_given")

@@ -1,4 +1,5 @@
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -38,6 +39,17 @@ def test_a_binary_outcome_stays_in_log_odds():
     assert result.table["estimate"][0] == pytest.approx(2.5)
 
 
+def test_a_variant_that_cannot_be_standardised_costs_only_itself(command):
+    path = Path(__file__).parents[2] / "faults/frequency-of-one/t.tsv"
+    _, table, errors = command("mr", path, "--method", "ivw", "--standardise")
+    scale = np.sqrt(2 * np.array([0.3 * 0.7, 0.2 * 0.8]))
+    x, y = np.array([0.08, 0.06]) / 0.005 / 1e5**0.5, np.array([0.04, 0.035]) * scale
+    assert table["estimate"][0] == pytest.approx(np.average(y / x, weights=(x / scale) ** 2))
+    assert "rs1" in errors
+    gaps = study(ny=np.r_[np.nan, 0, np.full(28, 1e4)])
+    assert mx.mr(gaps, methods="ivw", standardise=True).table["estimate"][0] == pytest.approx(0.25)
+
+
 def test_each_trait_of_each_pair_follows_its_own_type():
     data = replace(simulated(effects=(0.3, 0.1)), eaf=np.full(30, 0.5), nx=[1e4, 4e4])
     each = [replace(data, binary_exposures=[True, False]), replace(data, binary_outcome=True)]
@@ -55,7 +67,7 @@ def test_each_trait_of_each_pair_follows_its_own_type():
     ("changes", "message"),
     [
         ({"nx": None}, "exposure: 30 of 30 .* no sample size.* column nx"),
-        ({"ny": np.r_[1e4, np.nan, 0, np.full(27, 1e4)]}, "2 of 30 variants, such as 2,.* ny"),
+        ({"ny": np.r_[1e4, np.nan, np.zeros(28)]}, "29 of 30 variants, such as 2,.* ny"),
         ({"binary_outcome": True, "eaf": None}, "outcome: .* no allele frequency"),
         ({"binary_exposures": True, "eaf": np.full(30, 40.0)}, "between 0 and 1"),
     ],

@@ -1,0 +1,174 @@
+"""Several traits are never taken for one, and an annotation never raises a question."""
+
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pytest
+
+from mendelax.errors import InputError
+from mendelax.io.gwas.options import GwasOptions
+from mendelax.io.instruments import read_pairs
+from tests.io.studies import ratios, run, save, study_pair, true_ratios, with_z
+
+FAULTS = Path(__file__).parents[2] / "faults"
+NAMES = ["Trait", "protein", "gene", "Target", "cpg", "Exposure name", "what", "X9", "tissue"]
+
+
+def slopes(pairs):
+    """Each pair's IVW estimate, by its exposure."""
+    return {
+        one.exposures[0]: np.average(one.by / one.bx[:, 0], weights=(one.bx[:, 0] / one.sy) ** 2)
+        for one in (pairs[k] for k in range(len(pairs)))
+    }
+
+
+def side_by_side(x, y):
+    effects = {"bx": "beta", "sx": "se", "by": y["beta"], "sy": y["se"]}
+    return x.select(pl.exclude("beta", "se", "p", "n"), **effects)
+
+
+def files_of(case):
+    return FAULTS / case / "x.tsv", FAULTS / case / "y.tsv"
+
+
+def test_a_table_with_a_column_of_traits_has_a_pair_for_each():
+    pairs, _ = read_pairs(FAULTS / "trait-column-in-table/t.csv")
+    assert slopes(pairs) == pytest.approx({"BMI": 0.5, "HDL": -0.5})
+
+
+def test_a_column_of_unknown_name_is_asked_about_and_the_option_settles_it():
+    x, y = files_of("trait-column-unknown-name")
+    with pytest.raises(InputError, match="--exposure-columns trait=Target"):
+        run(x, y)
+    picked = run(x, y, exposure_columns="trait=Target", exposure_trait="P2")
+    assert slopes(picked.pairs) == pytest.approx({"P2": -0.5})
+    assert run(x, y, exposure_columns="trait=").pairs.sizes.tolist() == [6]
+
+
+def test_one_gap_does_not_pool_the_traits():
+    x, y = files_of("traits-pooled-by-one-gap")
+    assert slopes(run(x, y, exposure_trait="P1").pairs) == pytest.approx({"P1": 0.5})
+    with pytest.raises(InputError, match="several traits"):
+        run(x, y)
+
+
+def test_the_second_title_is_named():
+    with pytest.raises(InputError, match="another table under the title 'HDL'"):
+        read_pairs(FAULTS / "titled-blocks/t.csv")
+
+
+@pytest.mark.parametrize("separator", [",", "\t", " "])
+@pytest.mark.parametrize("title", ["HDL", "# HDL", "Table 2: HDL (from Willer, 2013)", "HDL,,,,"])
+@pytest.mark.parametrize("header_again", [True, False])
+def test_tables_under_titles_are_never_pooled(tmp_path, separator, title, header_again):
+    text = (FAULTS / "titled-blocks/t.csv").read_text()
+    first, header, *rest = text.replace(",", separator).splitlines()
+    second = [title.replace(",,,,", separator * 4), *[header] * (header_again or "#" in title)]
+    (path := tmp_path / "t.txt").write_text(
+        "\n".join([first, header, *rest[:3], *second, *rest[6:]])
+    )
+    with pytest.raises(InputError, match="HDL"):
+        read_pairs(path)
+
+
+@pytest.mark.parametrize(
+    "between", ["BMI", "BMI (continued)", "# chromosome 2", "## date=2", "rs9"]
+)
+def test_one_table_in_two_parts_is_read_whole(tmp_path, between):
+    text = (FAULTS / "titled-blocks/t.csv").read_text()
+    if between == "rs9":
+        text = text.replace("HDL\nSNP,betaX,betaXse,betaY,betaYse", "HDL")
+    (path := tmp_path / "t.csv").write_text(text.replace("HDL", between) + "\nP < 0.05\nBy me\n")
+    assert read_pairs(path)[0].sizes.tolist() == [6]
+
+
+@pytest.mark.parametrize("seed", range(18))
+def test_several_traits_are_told_apart_or_asked_about(seed):
+    random, name = np.random.default_rng(seed), NAMES[seed % len(NAMES)]
+    x, y = study_pair(seed)
+    if overlapping := seed >= len(NAMES):
+        x, y = pl.concat([x, with_z(x, random.uniform(7, 20, 24))[:10]]), pl.concat([y, y[:10]])
+    first = 24 if overlapping else int(random.integers(4, 20))
+    labels = [("P1", "P2")[k >= first] for k in range(len(x))]
+    labels[-1] = "P2" if seed % 2 else None
+    x = x.with_columns(pl.Series(name, labels))
+    order = random.permutation(len(x)) if overlapping else np.arange(len(x))
+    with pytest.raises(InputError, match=f"trait={name}|several traits"):
+        run(x[order], y.unique())
+    picked = run(x[order], y.unique(), exposure_trait="P1", harmonise_action=1)
+    assert ratios(picked) == pytest.approx(true_ratios(x[:first], y[:first]))
+    table = side_by_side(x, y)[order].drop_nulls()
+    try:
+        pairs, _ = read_pairs(table)
+    except InputError as error:
+        assert f"--exposure-columns trait={name}" in str(error)
+        pairs, _ = read_pairs(table, options=GwasOptions(exposure_columns={"trait": name}))
+    assert dict(zip(pairs.exposures[:, 0], pairs.sizes, strict=True)) == dict(
+        table[name].value_counts().rows()
+    )
+
+
+def test_a_column_whose_variants_keep_their_effect_on_the_exposure_names_outcomes():
+    x, y = study_pair()
+    each = {"stroke": y, "gout": y.with_columns(pl.col("beta") * 2)}
+    table = pl.concat(side_by_side(x, own).with_columns(what=pl.lit(k)) for k, own in each.items())
+    pairs, _ = read_pairs(table.with_columns(exposure=pl.lit("LDL")))
+    assert (pairs.outcomes.tolist(), pairs.sizes.tolist()) == (["stroke", "gout"], [24, 24])
+    both = table.with_columns(exposure=pl.lit("LDL"), outcome=pl.lit("any"))
+    assert read_pairs(both)[0].outcomes.tolist() == ["any (stroke)", "any (gout)"]
+    picked, _ = read_pairs(table, options=GwasOptions(outcome_trait="gout"))
+    np.testing.assert_array_equal(picked.columns["by"], each["gout"]["beta"])
+
+
+def test_names_in_merged_cells_are_not_passed_over():
+    x, y = study_pair()
+    x = x.with_columns(protein=pl.Series([{0: "P1", 9: "P2"}.get(k) for k in range(24)]))
+    for read in (lambda: run(x, y), lambda: read_pairs(side_by_side(x, y))):
+        with pytest.raises(InputError, match="name the trait on every row"):
+            read()
+
+
+def dense_study(seed, size):
+    """Sorted along the genome, with a few strong variants."""
+    random = np.random.default_rng(seed)
+    x, _ = study_pair(seed, size)
+    place = np.arange(size)
+    x = x.with_columns(chromosome=place * 4 // size + 1, position=place * 4000 + 1000)
+    return with_z(x, random.normal(size=size) + 12 * (place % (size // 6) == 3))
+
+
+def test_a_trait_that_starts_after_the_first_rows_is_noticed(tmp_path):
+    x = dense_study(0, 6000)
+    long = x.with_columns(
+        what=pl.when(pl.col("chromosome") < 4).then(pl.lit("P1")).otherwise(pl.lit("P2"))
+    )
+    with pytest.raises(InputError, match="trait=what"):
+        run(save(long, tmp_path / "x.tsv"), x)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_annotations_raise_no_question(seed):
+    random = np.random.default_rng(seed)
+    for x in (dense_study(seed, 600), study_pair(seed)[0]):
+        size = len(x)
+        steps = random.random(size) < (0.1 if size > 100 else 0.9)
+        stretch = np.cumsum(steps | (x["chromosome"].diff() != 0).fill_null(True).to_numpy())
+        in_runs = np.arange(size) * 2 // size
+        annotated = x.with_columns(
+            **{
+                name: pl.Series([f"G{k}" for k in stretch])
+                for name in ("Gene", "symbol", "Nearest", "tag")
+            },
+            what=random.choice(["intron_variant", "missense", "intergenic", "3'UTR"], size),
+            state=random.choice(["Enh", "Quies", "TssA"], size),
+            Dir=random.choice(["++-", "+?+", "---"], size),
+            new=np.array(["known", "novel"])[in_runs],
+            Source=np.array(["Locke", "Yengo"])[in_runs],
+            where=pl.format("{}q21.3", "chromosome"),
+            protein=pl.Series([None] * (size - 2) + ["p.V600E", "p.R46L"]),
+            cohort=pl.lit("UKB"),
+        )
+        assert ratios(run(annotated, x)) == ratios(run(x, x))
+        pairs, findings = read_pairs(side_by_side(annotated, x))
+        assert (pairs.sizes.tolist(), findings) == ([size], [])
