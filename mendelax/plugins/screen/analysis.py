@@ -118,6 +118,10 @@ class ScreenMethods:
         return cls(fitter(first), fitter(sampled), GenomeWideFitter(wide, options), fdr, gated)
 
     @property
+    def estimate_overlap(self) -> bool:
+        return self.first.overlap is None and bool(self.first.names)
+
+    @property
     def names(self) -> tuple[str, ...]:
         return (*self.first.names, *self.sampled.names, *self.genome_wide.methods)
 
@@ -176,7 +180,8 @@ def run_screen(
     run.cleanup.callback(StoredExposures.forget)
 
     reader = Reader(inputs.options, run.formats, store.path.name)
-    stored = _select_instruments(inputs, reader, work, store)
+    selector = Selector(reader, inputs.genes, round(1000 * inputs.cis_kb), methods.estimate_overlap)
+    stored = _select_instruments(inputs, selector, work, store)
     exposures = stored.load()
     _check_size(len(exposures.traits) * len(inputs.outcomes), methods, run)
     tasks = OutcomeTasks(reader, stored, methods.first, methods.fdr if methods.gated else None)
@@ -192,6 +197,8 @@ def run_screen(
     _follow_up(merge, exposures, inputs, methods, work)
     summary = Summary(merge, exposures, (inputs.exposures, inputs.outcomes))
     summary.tell(run.findings)
+    if methods.estimate_overlap:
+        run.findings.add(*summary.overlap_findings())
     passed_over = f"the q-value by {methods.names[0]} is above {methods.fdr:g}"
     result = summary.result(methods.names, methods.fdr, passed_over)
     return result if work.folder else replace(result.in_memory(), folder=None)
@@ -208,9 +215,8 @@ def _check_size(pairs: int, methods: ScreenMethods, run: Run) -> None:
 
 
 def _select_instruments(
-    inputs: ScreenInputs, reader: Reader, work: Work, store: Store
+    inputs: ScreenInputs, selector: Selector, work: Work, store: Store
 ) -> StoredExposures:
-    selector = Selector(reader, inputs.genes, round(1000 * inputs.cis_kb))
     files = list(enumerate(inputs.exposures))
     size = min(len(files) // AMPLE_CHUNKS + 1, _FILES_PER_CHUNK)
     tasks = [partial(selector.select, files[k : k + size]) for k in range(0, len(files), size)]

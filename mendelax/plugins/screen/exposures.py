@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import NamedTuple
 
@@ -26,6 +26,7 @@ from mendelax.plugins.screen.traits import (
     TO_JUDGE,
     Reader,
     Trait,
+    background_of,
     missing_traits,
     rescaled,
     trait_table,
@@ -60,12 +61,14 @@ class _Candidates(NamedTuple):
         traits: By the number in the column `source` of the rows.
         rows: The candidates.
         if_none: For each trait, what to say if it is left with no instrument for no other reason.
+        background: Of a whole GWAS file of one trait, a sample of all its variants.
     """
 
     rule: Rule
     traits: Mapping[int, Trait]
     rows: pl.DataFrame
     if_none: Mapping[int, InputError]
+    background: pl.DataFrame | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,17 +79,20 @@ class Selector:
         reader: Opens the files.
         genes: If given, each exposure's instruments must lie near its gene.
         cis_bases: How near.
+        estimate_overlap: Keep a sample of the variants of each whole GWAS file.
     """
 
     reader: Reader
     genes: Genes | None
     cis_bases: int
+    estimate_overlap: bool
 
     def select(self, sources: Sequence[tuple[int, Source]]) -> Tables:
         """The task for some numbered sources. One that cannot be read costs only its own traits.
 
         Returns:
-            Their `traits`; the `rows` to look up in outcomes; and with a panel, their `proxies`.
+            Their `traits`; the `rows` to look up in outcomes; with a panel, their `proxies`; and
+            the `backgrounds` that show overlap.
         """
         batch = _Batch(self.reader.job())
         for file, source in sources:
@@ -101,7 +107,9 @@ class Selector:
     def _candidates(self, file: int, source: Source) -> Iterator[_Candidates]:
         study, job = self.reader.open(source), self.reader.job()
         rule = Rule.of([study], job)
-        whole = Pass(study, job.needs_sizes, remember=not rule.listed, mix=True)
+        regional = self.genes or job.options.region or any(map(any, source.places.values()))
+        sample = self.estimate_overlap and not rule.listed and not regional
+        whole = Pass(study, job.needs_sizes, remember=not rule.listed, mix=True, background=sample)
         pick = EVERY if rule.listed else scans.strong(study, rule.log_p, None)
         columns = [*dict.fromkeys((*CANDIDATE[1:], *TO_JUDGE))]
         columns += [] if rule.listed else ["fingerprint"]
@@ -121,7 +129,7 @@ class Selector:
                 rows = without_duplicates(rows, rescaled(others, traits))
             elif rows.select(_same_variant_twice()).item():
                 rows = without_duplicates(rows)
-            yield _Candidates(rule, traits, rows, if_none)
+            yield _Candidates(rule, traits, rows, if_none, background_of(whole, by_trait))
         missing = dict(enumerate(missing_traits(file, source, by_trait)))
         yield _Candidates(rule, missing, pl.DataFrame(), {})
 
@@ -178,12 +186,15 @@ class _Batch:
     waiting: dict[Rule, list[pl.DataFrame]] = field(default_factory=lambda: defaultdict(list))
     rows: list[pl.DataFrame] = field(default_factory=list)
     proxies: list[pl.DataFrame] = field(default_factory=list)
+    backgrounds: dict[int, pl.DataFrame] = field(default_factory=dict)
 
     def add(self, candidates: _Candidates) -> None:
-        rule, traits, rows, if_none = candidates
+        rule, traits, rows, if_none, background = candidates
         numbers = {own: k for k, own in enumerate(traits, start=len(self.traits))}
         self.traits += traits.values()
         self.if_none |= {numbers[own]: error for own, error in if_none.items()}
+        if background is not None:
+            self.backgrounds |= dict.fromkeys(numbers.values(), background)
         if len(rows):
             source = pl.col("source").replace_strict(numbers, return_dtype=pl.Int32)
             self.waiting[rule].append(rows.select(CANDIDATE).with_columns(source))
@@ -192,7 +203,7 @@ class _Batch:
 
     def replace_from(self, first: int, trait: Trait) -> None:
         """Drop a file's traits, which begin at `first`, for the record of its failure."""
-        for said in (self.job.by_source or {}, self.job.refusals or {}):
+        for said in (self.job.by_source or {}, self.job.refusals or {}, self.backgrounds):
             for source in range(first, len(self.traits)):
                 said.pop(source, None)
         self.traits[first:] = [trait]
@@ -214,8 +225,16 @@ class _Batch:
                 else self.if_none[k]
             )
             traits[k] = traits[k].stopped("has no instruments", stop)
-        proxies = pl.concat(self.proxies) if self.proxies else pl.DataFrame()
-        return {"traits": trait_table(traits), "rows": rows, "proxies": proxies}
+        backgrounds = []
+        for k in sorted(able & self.backgrounds.keys()):
+            traits[k] = replace(traits[k], sampled=True)
+            backgrounds.append(self.backgrounds[k].with_columns(source=k))
+        return {
+            "traits": trait_table(traits),
+            "rows": rows,
+            "proxies": pl.concat(self.proxies or [pl.DataFrame()]),
+            "backgrounds": pl.concat(backgrounds or [pl.DataFrame()]),
+        }
 
     def _select(self, rule: Rule) -> None:
         job, rows = self.job, pl.concat(self.waiting.pop(rule), rechunk=True)

@@ -20,7 +20,6 @@ from mendelax.findings import OK, Finding
 from mendelax.genetics.instruments import PER_EXPOSURE, Pairs
 from mendelax.genetics.standardise import standardised
 from mendelax.kernel.method import Method
-from mendelax.plugins.methods import with_correlated_errors
 from mendelax.plugins.mr import MethodSet, mr, results_table
 from mendelax.plugins.screen.pairs import EFFECTS
 from mendelax.plugins.screen.sources import Source
@@ -62,7 +61,8 @@ class PairFitter:
     Attributes:
         methods: With the engine and sampler that run them.
         standardise: Put continuous traits in standard deviations.
-        overlap: The correlation of the errors in every pair, if the user stated it.
+        overlap: The correlation of the errors in every pair, if the user stated it. Otherwise each
+            pair has its own.
     """
 
     methods: MethodSet
@@ -82,9 +82,13 @@ class PairFitter:
 
     def fit(self, pairs: pl.DataFrame) -> Tables:
         """Fit the pairs that have no fault. A method that raises for one costs only that row."""
-        usable = pairs.filter(CAN_BE_FITTED).with_columns(independent=pl.col("ld").is_null())
+        overlap = pl.col("overlap").fill_null(0.0) if self.overlap is None else pl.lit(self.overlap)
+        usable = pairs.filter(CAN_BE_FITTED).with_columns(overlap=overlap.cast(pl.Float64))
+        # Methods take other paths for correlated variants or errors, and a pair's must not depend
+        # on what is fitted beside it.
+        kind = pl.col("ld").is_null() + 2 * (pl.col("overlap") == 0)
         parts = []
-        for rows in usable.partition_by("independent"):
+        for rows in usable.with_columns(kind=kind).partition_by("kind"):
             if isinstance(whole := self._attempt(rows, self.names), _Fitted):
                 parts.append(whole)
                 continue
@@ -104,7 +108,9 @@ class PairFitter:
         methods = replace(
             self.methods, methods={name: self.methods.methods[name] for name in names}
         )
-        pairs = with_correlated_errors(_as_pairs(rows), self.overlap, None)
+        pairs, overlap = _as_pairs(rows), rows["overlap"].to_numpy()[:, None, None]
+        if self.overlap is not None or overlap.any():
+            pairs = replace(pairs, error_correlation=np.where(np.eye(2), 1.0, overlap))
         pairs = standardised(pairs) if self.standardise else pairs
         try:
             fitted = methods.fit(pairs)

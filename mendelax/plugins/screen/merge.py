@@ -2,13 +2,14 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 import polars as pl
 from jaxtyping import Int
 
 from mendelax.findings import OK, Finding, doubt
+from mendelax.io.gwas.background import IMPRECISE_OVERLAP
 from mendelax.io.on_disk import FramesOnDisk, in_chunks
 from mendelax.plugins.screen.fits import CAN_BE_FITTED, RESULT_COLUMNS
 from mendelax.plugins.screen.outcomes import PAIR_STAGE
@@ -78,6 +79,8 @@ class Merge:
         for method in methods:
             self._q(method, 0)
         blank, names = pl.DataFrame(schema=self._columns), pl.DataFrame({"method": methods})
+        further = [name for name in blank.columns if name not in RESULT_COLUMNS]
+        further += ["overlap"] if self.overlap_counts["estimated"] else []
         for chunk in range(self.chunks):
             results = pl.concat([blank, self._results(chunk)], how="diagonal_relaxed")
             q = pl.concat(self._q(m, chunk).with_columns(method=pl.lit(m)) for m in methods)
@@ -92,9 +95,7 @@ class Merge:
                 n_variants=pl.coalesce("fitted", "n_variants"),
                 status=pl.coalesce(_status_with_doubts(), not_run),
             )
-            yield rows.select(
-                *_FIRST_COLUMNS, *(n for n in blank.columns if n not in RESULT_COLUMNS)
-            )
+            yield rows.select(*_FIRST_COLUMNS, *dict.fromkeys(further))
 
     def pair_findings(self) -> Iterator[pl.DataFrame]:
         """Those that concern single pairs, chunk by chunk, with each `exposure` and `outcome`."""
@@ -112,6 +113,20 @@ class Merge:
             doubt(code, message, f"{method}, {count:,} of {self.pairs:,} pairs")
             for (method, code, message), count in (counts + self._later_flags).items()
         ]
+
+    @cached_property
+    def overlap_counts(self) -> Counter[str]:
+        """How many pairs were `fitted`, and for how many an overlap was `estimated` and so on."""
+        counts = Counter[str]()
+        for pairs in self.usable():
+            own = pairs.select(
+                fitted=pl.len(),
+                estimated=pl.col("overlap").count(),
+                evident=(pl.col("overlap") != 0).sum(),
+                imprecise=(pl.col("overlap_se") > IMPRECISE_OVERLAP).sum(),
+            )
+            counts.update(own.row(0, named=True))
+        return counts
 
     def _stored(self, chunk: int, name: str) -> pl.DataFrame:
         return self.store.get(PAIR_STAGE, chunk, name)[name]

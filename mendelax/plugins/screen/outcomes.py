@@ -18,6 +18,7 @@ from mendelax.plugins.screen.traits import (
     TO_JUDGE,
     Reader,
     Trait,
+    background_of,
     missing_traits,
     trait_table,
     traits_in,
@@ -44,6 +45,14 @@ class Outcome(NamedTuple):
     trait: Trait
     source: Source | None = None
     group: tuple[int, int] | None = None
+
+
+class _Read(NamedTuple):
+    """An outcome with its rows at the instruments, and its sample of all variants, if it has them."""
+
+    trait: Trait
+    rows: pl.DataFrame | None = None
+    background: pl.DataFrame | None = None
 
 
 def outcome_chunks(
@@ -99,11 +108,15 @@ class OutcomeTasks:
         places: list[tuple[int | None, int | None]] = []
         try:
             study = self.reader.open(source)
-            whole = Pass(study, bool(self.reader.options.min_n_fraction), mix=True)
+            sizes = bool(self.reader.options.min_n_fraction)
+            whole = Pass(study, sizes, mix=True, background=exposures.sampled)
             pick, size = exposures.lookup.in_study(study), _per_chunk(len(exposures.traits))
             by_trait = ByTrait(whole, pick, size, (*_NEEDED, *TO_JUDGE))
             for group, (own, rows) in enumerate(self.reader.groups(file, source, whole, by_trait)):
-                self.exposures.store.put(_stage(file), group, {"rows": rows[*_NEEDED, "source"]})
+                tables = {"rows": rows[*_NEEDED, "source"]}
+                if (background := background_of(whole, by_trait)) is not None:
+                    tables["background"] = background
+                self.exposures.store.put(_stage(file), group, tables)
                 traits += own.values()
                 places += [(group, number) for number in own]
             traits += missing_traits(file, source, by_trait)
@@ -121,14 +134,16 @@ class OutcomeTasks:
             followed up; and the tables of `PairFitter.fit`, whose `findings` include the pairs'.
         """
         exposures, job = self.exposures.load(), self.reader.job()
-        traits, each, findings = list[Trait](), [], []
-        for read, rows in self._read(outcomes):
+        traits, each, findings, backgrounds = list[Trait](), [], [], []
+        for read, rows, background in self._read(outcomes):
+            backgrounds.append(background)
             trait, own = exposures.paired_with(read, rows, job)
             pair = (pl.col("source") + len(traits) * len(exposures.traits)).cast(pl.UInt32)
             each.append(own.pairs.with_columns(pair=pair))
             findings.append(own.findings.with_columns(pair=pair).drop("source"))
             traits.append(trait)
-        pairs, unready = self.fitter.checked(pl.concat(each))
+        pairs = pl.concat(each).hstack(self.exposures.overlaps(backgrounds))
+        pairs, unready = self.fitter.checked(pairs)
         fitted = self.fitter.fit(pairs)
         promising = pairs.clear()
         if self.fdr is not None:
@@ -137,7 +152,7 @@ class OutcomeTasks:
                 pl.col("p_value") <= self.fdr, method=self.fitter.names[0]
             )
             promising = pairs.filter(pl.col("pair").is_in(first["pair"].implode()))
-        labels = ("pair", "exposure", "outcome", "fault", "note", "doubts")
+        labels = ("pair", "exposure", "outcome", "fault", "note", "doubts", "overlap", "overlap_se")
         return {
             **fitted,
             "outcomes": trait_table(traits),
@@ -146,31 +161,33 @@ class OutcomeTasks:
             "instruments": promising,
         }
 
-    def _read(self, outcomes: Sequence[Outcome]) -> Iterator[tuple[Trait, pl.DataFrame | None]]:
+    def _read(self, outcomes: Sequence[Outcome]) -> Iterator[_Read]:
         def stored_in(outcome: Outcome) -> tuple[int, int | None]:
             return outcome.trait.file, outcome.group and outcome.group[0]
 
         for (file, group), together in itertools.groupby(outcomes, stored_in):
-            rows = None if group is None else self.exposures.store.get(_stage(file), group)["rows"]
+            tables = {} if group is None else self.exposures.store.get(_stage(file), group)
             for trait, source, place in together:
                 if source is not None:
                     yield self._whole_file(trait, source)
-                elif rows is not None and place is not None:
-                    yield trait, rows.filter(source=place[1]).drop("source")
+                elif place is not None:
+                    rows = tables["rows"].filter(source=place[1]).drop("source")
+                    yield _Read(trait, rows, tables.get("background"))
                 else:
-                    yield trait, None
+                    yield _Read(trait)
 
-    def _whole_file(self, trait: Trait, source: Source) -> tuple[Trait, pl.DataFrame | None]:
-        options = self.reader.options
+    def _whole_file(self, trait: Trait, source: Source) -> _Read:
+        options, exposures = self.reader.options, self.exposures.load()
         try:
             study = self.reader.open(source)
-            whole = Pass(study, bool(options.min_n_fraction))
-            pieces = whole.pieces(self.exposures.load().lookup.in_study(study))
+            whole = Pass(study, bool(options.min_n_fraction), background=exposures.sampled)
+            pieces = whole.pieces(exposures.lookup.in_study(study))
             rows = pl.concat((each[*_NEEDED, "maf", "info"] for each in pieces), rechunk=True)
+            rows = with_quality_fates(Scan(rows, whole.seen, whole.large_n()), options)
             read = replace(self.reader.trait_of(trait.file, whole), name=trait.name)
+            return _Read(read, rows, background_of(whole))
         except Exception as error:
-            return Trait.unread(trait.file, trait.name, error), None
-        return read, with_quality_fates(Scan(rows, whole.seen, whole.large_n()), options)
+            return _Read(Trait.unread(trait.file, trait.name, error))
 
 
 def _per_chunk(exposures: int, outcomes: int = _MOST_PER_CHUNK * AMPLE_CHUNKS) -> int:

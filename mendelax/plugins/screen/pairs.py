@@ -1,8 +1,9 @@
 """All of a screen's exposures with their instruments, and their alignment with one outcome."""
 
 import functools
+import itertools
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -15,6 +16,7 @@ from mendelax.errors import InputError, as_stop
 from mendelax.findings import Finding, Findings
 from mendelax.io.fates import ALIVE
 from mendelax.io.gwas.checks import BINARY
+from mendelax.io.gwas.background import estimate_overlaps
 from mendelax.io.gwas.scans import Lookup
 from mendelax.io.matching import Origin
 from mendelax.io.selection.account import TURN, commonest_fates, turned_effects
@@ -49,6 +51,7 @@ _PAIR_COLUMNS: ColumnTypes = {
 }
 _PAIR_FINDINGS: ColumnTypes = {"source": pl.Int32, **FINDING_COLUMNS}
 _MOST_REMEMBERED = 4096
+_BACKGROUNDS_AT_ONCE = 32
 _loading = threading.Lock()
 
 
@@ -81,11 +84,13 @@ class Exposures:
 
     Attributes:
         traits: With distinct names.
+        starts: The position of the first in each stored chunk.
         wanted: The instruments, and after them the other candidates that `to_look_up` adds.
         proxies: For all instruments, as it is not yet known which an outcome lacks.
     """
 
     traits: Sequence[Trait]
+    starts: Sequence[int]
     wanted: pl.DataFrame
     proxies: pl.DataFrame
     _linkages: dict[bytes, _Linkage] = field(default_factory=dict)
@@ -98,6 +103,11 @@ class Exposures:
     @cached_property
     def origins(self) -> list[Origin]:
         return [trait.origin for trait in self.traits]
+
+    @cached_property
+    def sampled(self) -> bool:
+        """Whether the overlap of any can be estimated."""
+        return any(trait.sampled for trait in self.traits)
 
     @cached_property
     def lookup(self) -> Lookup:
@@ -260,6 +270,33 @@ class StoredExposures:
         with _loading:
             return _load(self)
 
+    def overlaps(self, outcomes: Sequence[pl.DataFrame | None]) -> pl.DataFrame:
+        """Estimate the correlation of each exposure's errors with each outcome's.
+
+        Args:
+            outcomes: Each one's sample of variants, if it has one.
+
+        Returns:
+            A row per pair, outcome by outcome: the `overlap` that the methods are given, which is
+            zero where none is evident, and its `overlap_se`. They are missing where not known.
+        """
+        found = np.full((2, len(outcomes), len(self.load().traits)), np.nan)
+        known = {k: sample for k, sample in enumerate(outcomes) if sample is not None}
+        # All the exposures' samples together could fill the memory.
+        samples = self._backgrounds() if known else iter(())
+        while some := dict(itertools.islice(samples, _BACKGROUNDS_AT_ONCE)):
+            overlaps = estimate_overlaps(list(some.values()), list(known.values()))
+            found[:, *np.ix_(list(known), list(some))] = overlaps.used.T, overlaps.se.T
+        return pl.DataFrame(found.reshape(2, -1), ["overlap", "overlap_se"], orient="col").fill_nan(
+            None
+        )
+
+    def _backgrounds(self) -> Iterator[tuple[int, pl.DataFrame]]:
+        for number, first in enumerate(self.load().starts):
+            rows = self.store.get(EXPOSURE_STAGE, number, "backgrounds")["backgrounds"]
+            for own in rows.partition_by("source") if len(rows) else ():
+                yield first + own["source"][0], own.drop("source")
+
     @staticmethod
     def forget() -> None:
         """Free the memory that `load` took."""
@@ -268,9 +305,10 @@ class StoredExposures:
 
 @functools.lru_cache(maxsize=1)
 def _load(stored: StoredExposures) -> Exposures:
-    traits, rows, proxies = list[Trait](), [], []
+    traits, starts, rows, proxies = list[Trait](), [], [], []
     for number in range(stored.chunks):
-        tables, first = stored.store.get(EXPOSURE_STAGE, number), len(traits)
+        tables = stored.store.get(EXPOSURE_STAGE, number, "traits", "rows", "proxies")
+        starts.append(first := len(traits))
         traits += traits_in(tables["traits"])
         if len(tables["rows"]):
             rows.append(tables["rows"].with_columns(pl.col("source") + first))
@@ -281,13 +319,13 @@ def _load(stored: StoredExposures) -> Exposures:
         raise InputError(f"No exposure has an instrument. {stop.message}", stop.code)
     names = distinct_names([t.name for t in traits], [stored.paths[t.file] for t in traits])
     traits = [replace(trait, name=name) for trait, name in zip(traits, names, strict=True)]
-    return _joined(traits, rows, proxies)
+    return Exposures(traits, starts, *_joined(rows, proxies))
 
 
 def _joined(
-    traits: Sequence[Trait], rows: Sequence[pl.DataFrame], proxies: Sequence[pl.DataFrame]
-) -> Exposures:
-    """With keys that are distinct across exposures."""
+    rows: Sequence[pl.DataFrame], proxies: Sequence[pl.DataFrame]
+) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """The rows and proxies of all chunks, with keys that are distinct across exposures."""
     wanted = pl.concat(rows).sort(~ALIVE, "source", *INSTRUMENT_ORDER).rechunk()
     wanted = (
         wanted.rename({"key": "instrument"}).with_row_index("key").with_columns(analysis="source")
@@ -297,4 +335,4 @@ def _joined(
         on = ["analysis", "instrument"]
         stand_ins = pl.concat(proxies).join(wanted["key", *on], on=on, maintain_order="left")
         stand_ins = stand_ins.drop("instrument").rename({"key": "instrument"})
-    return Exposures(traits, wanted.drop("instrument"), stand_ins)
+    return wanted.drop("instrument"), stand_ins

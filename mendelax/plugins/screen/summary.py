@@ -7,8 +7,9 @@ from functools import partial
 
 import polars as pl
 
-from mendelax.findings import Finding, Findings, Severity
+from mendelax.findings import Finding, Findings, Severity, note, routine
 from mendelax.io.files import printable
+from mendelax.io.gwas.background import IMPRECISE_OVERLAP
 from mendelax.io.tsv import from_tsv, write_tsv
 from mendelax.kernel.files import write_whole
 from mendelax.kernel.threads import ahead
@@ -116,6 +117,32 @@ class Summary:
         for key, tally in tallies.items():
             findings.add_flagged(*tally.findings(*key))
         findings.add_flagged(*self.merge.flags())
+
+    def overlap_findings(self) -> Iterator[Finding]:
+        """What was made of sample overlap, where the user did not state it."""
+        counts = self.merge.overlap_counts
+        if estimated := counts["estimated"]:
+            evident = counts["evident"]
+            yield routine(
+                "overlap" if evident else "no-overlap-found",
+                f"The correlation of the errors was estimated across the genome for "
+                f"{counted(estimated, 'pair')}. It shows sample overlap in {evident or 'none'}"
+                + (", and methods that can allow for it do so" if evident else "")
+                + "; see the column overlap.",
+            )
+        if imprecise := counts["imprecise"]:
+            yield note(
+                "imprecise-overlap",
+                f"Shared polygenic effects make the overlap imprecise (SE above "
+                f"{IMPRECISE_OVERLAP}) for {counted(imprecise, 'pair')}. For a pair that matters, "
+                "mr with --ld-scores or --overlap settles it.",
+            )
+        if unknown := counts["fitted"] - estimated:
+            yield routine(
+                "overlap-not-estimated",
+                f"The samples of {counted(unknown, 'pair')} are taken to be separate, as only whole "
+                "GWAS files of one trait each can show an overlap. If they are not, give --overlap.",
+            )
 
     def _traits(self) -> Iterator[tuple[str, Trait, str | None]]:
         """Each one with its side and the path of its file."""

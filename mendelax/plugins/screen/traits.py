@@ -34,6 +34,7 @@ _TRAIT_COLUMNS: ColumnTypes = {
     "allele_remedy": pl.String,
     "only_minor": pl.Boolean,
     "factor": pl.Float64,
+    "sampled": pl.Boolean,
     "fault": pl.String,
     "findings": pl.List(pl.Struct(FINDING_COLUMNS)),
 }
@@ -54,6 +55,7 @@ class Trait:
         rows_read: In its whole file.
         allele_remedy, only_minor: As for an `Origin`.
         factor: What its effects were multiplied by, where its scale is not that of its file.
+        sampled: A sample of all its variants was kept, to show overlap.
         fault: Why it gives no result, in a few words. The stop among its findings says it in full.
         findings: They concern every pair that it is in, and no other.
     """
@@ -69,6 +71,7 @@ class Trait:
     allele_remedy: str = ""
     only_minor: bool = False
     factor: float = 1.0
+    sampled: bool = False
     fault: str | None = None
     findings: tuple[Finding, ...] = ()
 
@@ -200,6 +203,12 @@ class Reader:
             if len(labels) > 1:
                 traits, rows = _on_own_scales(traits, rows, study)
             yield traits, with_quality_fates(Scan(rows, 0, whole.large_n()), self.options)
+
+
+def background_of(whole: Pass, by_trait: ByTrait | None = None) -> pl.DataFrame | None:
+    """The pass's sample of all variants, if it can show overlap. That of several traits cannot."""
+    sample = None if by_trait and len(by_trait.labels) > 1 else whole.background()
+    return sample if sample is not None and len(sample) else None
 
 
 def missing_traits(file: int, source: Source, by_trait: ByTrait) -> list[Trait]:
