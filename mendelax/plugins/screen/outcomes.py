@@ -48,7 +48,7 @@ class Outcome(NamedTuple):
 
 
 class _Read(NamedTuple):
-    """An outcome with its rows at the instruments, and its sample of all variants, if it has them."""
+    """An outcome, its rows at the instruments, and its sample of all variants, if it has them."""
 
     trait: Trait
     rows: pl.DataFrame | None = None

@@ -286,7 +286,8 @@ class StoredExposures:
         samples = self._backgrounds() if known else iter(())
         while some := dict(itertools.islice(samples, _BACKGROUNDS_AT_ONCE)):
             overlaps = estimate_overlaps(list(some.values()), list(known.values()))
-            found[:, *np.ix_(list(known), list(some))] = overlaps.used.T, overlaps.se.T
+            down, across = np.ix_(list(known), list(some))
+            found[:, down, across] = overlaps.used.T, overlaps.se.T
         return pl.DataFrame(found.reshape(2, -1), ["overlap", "overlap_se"], orient="col").fill_nan(
             None
         )

@@ -140,8 +140,9 @@ class Summary:
         if unknown := counts["fitted"] - estimated:
             yield routine(
                 "overlap-not-estimated",
-                f"The samples of {counted(unknown, 'pair')} are taken to be separate, as only whole "
-                "GWAS files of one trait each can show an overlap. If they are not, give --overlap.",
+                f"The samples of {counted(unknown, 'pair')} are taken to be separate, as only "
+                "whole GWAS files of one trait each can show an overlap. If they are not, give "
+                "--overlap.",
             )
 
     def _traits(self) -> Iterator[tuple[str, Trait, str | None]]:

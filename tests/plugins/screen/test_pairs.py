@@ -11,6 +11,7 @@ from mendelax.io.gwas.by_trait import ByTrait
 from mendelax.io.gwas.scans import EVERY, Pass
 from mendelax.io.gwas.study import open_study
 from mendelax.plugins.mr.example import write_panel
+from tests.io.genomes import genome_pair
 from tests.io.studies import FORMATS, save
 from tests.plugins.screen.phenome import (
     COUNTS,
@@ -148,6 +149,25 @@ def test_builds_and_mislabelled_alleles_are_judged_pair_by_pair(tmp_path):
     assert "different genome builds" in notes["moved"] and "builds" not in notes["unnamed"]
     assert sorted(result.problems["outcome"]) == ["lost", "lost", "mirrored", "mirrored"]
     assert result.table.filter(outcome="mirrored")["status"].str.contains("mislabelled").all()
+
+
+def test_each_pair_of_whole_files_gets_its_own_overlap(tmp_path):
+    shared, apart = (genome_pair(1, 20_000, overlap=each, theta=0.1) for each in (0.5, 0.0))
+    x = {"whole": shared[0], "hits": shared[0].filter(pl.col("p") < 1e-4)}
+    y = {"shared": shared[1], "apart": apart[1].with_columns(pl.col("beta").shuffle(0)).drop("p")}
+    x, y = (
+        {name: save(rows, tmp_path / f"{name}.tsv") for name, rows in each.items()}
+        for each in (x, y)
+    )
+    result = mx.screen(x, y, methods="ivw,raps")
+    overlap = {(a, b): r for a, b, r in result.table["exposure", "outcome", "overlap"].rows()}
+    assert overlap.pop(("whole", "shared")) == pytest.approx(0.5, abs=0.05)
+    assert overlap == {("whole", "apart"): 0, ("hits", "shared"): None, ("hits", "apart"): None}
+    assert {"overlap", "overlap-not-estimated"} <= set(result.findings["code"])
+    assert_as_mr(result.table, x, y, methods="ivw,raps")
+    stated = mx.screen(x, y, methods="ivw,raps", overlap=0.2).table
+    assert "overlap" not in stated
+    assert_as_mr(stated, x, y, methods="ivw,raps", overlap=0.2)
 
 
 def test_lists_without_positions_are_taken_whole(tmp_path):

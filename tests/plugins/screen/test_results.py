@@ -1,6 +1,9 @@
 import errno
+import hashlib
 import json
 import os
+import pickle
+import shutil
 
 import numpy as np
 import polars as pl
@@ -11,7 +14,9 @@ from polars.testing import assert_frame_equal
 from scipy.stats import false_discovery_control
 
 import mendelax as mx
-from mendelax.plugins.screen import merge
+from mendelax.kernel.programs import compiled_count
+from mendelax.plugins.screen import analysis, merge
+from mendelax.plugins.screen import result as screen_result
 from tests.io.studies import save
 from tests.plugins.screen.phenome import QUICK, as_long, assert_same_rows, by_mr, in_folder, traits
 
@@ -55,6 +60,61 @@ def test_the_command_prints_and_saves_one_table(tmp_path, command):
     again = command(*arguments, "--method", "ivw,egger")
     assert again[0] == 0 and again[1].equals(table)
     assert before == {path: path.stat().st_mtime_ns for path in out.rglob("*")}
+
+
+@pytest.mark.parametrize("held_rows", [0, 1000])
+def test_a_result_saves_loads_and_pickles(tmp_path, monkeypatch, held_rows):
+    monkeypatch.setattr(screen_result, "_ALWAYS_HELD", held_rows)
+    x, y = in_folder(X, tmp_path / "x"), [in_folder(Y, tmp_path / "y"), tmp_path / "gone.tsv"]
+    held, saved = mx.screen(x, y, **QUICK), mx.screen(x, y, out=tmp_path / "out", **QUICK)
+    assert held.folder is None and not held.complete
+    compiled, report = compiled_count(), (tmp_path / "out/report.html").read_text()
+    held.save(tmp_path / "held")
+    mx.load(tmp_path / "out").save(tmp_path / "copy")
+    again = [mx.load(tmp_path / name) for name in ("out", "held", "copy")]
+    for other in (held, *again, *(pickle.loads(pickle.dumps(each)) for each in (held, saved))):
+        assert other.tables.keys() == {"results", "traits", "instruments", "problems", "findings"}
+        for name, table in saved.tables.items():
+            assert_frame_equal(other.tables[name], table)
+    assert again[0].report() == again[1].report() == report and compiled_count() == compiled
+    for name in ("results.tsv", "problems.tsv"):
+        assert len({(each.folder / name).read_bytes() for each in again}) == 1
+    if held_rows:
+        shutil.rmtree(tmp_path / "out")
+        assert len(saved.top(1)) == 2
+
+
+@pytest.mark.parametrize("long", [False, True])
+def test_only_a_large_screen_needs_a_folder(tmp_path, monkeypatch, command, long):
+    x, y = (
+        save(as_long(each), tmp_path / f"{name}.tsv") if long else in_folder(each, tmp_path / name)
+        for name, each in (("x", X), ("y", Y))
+    )
+    arguments = "screen", "--exposures", x, "--outcomes", y, "--method", "ivw,egger"
+    code, table, _ = command(*arguments)
+    assert code == 0 and len(table) == 18
+    monkeypatch.setattr(analysis, "MOST_ROWS_WITHOUT_FOLDER", 17)
+    code, table, said = command(*arguments)
+    assert code == 2 and table is None and "Give --out" in said
+
+
+def test_every_file_behind_the_inputs_has_its_checksum(tmp_path):
+    x = in_folder(X, tmp_path / "x")
+    first, second = (in_folder({"study": Y[name]}, tmp_path / name) for name in ("y0", "y1"))
+    (manifest := tmp_path / "list.csv").write_text("file\ny1/study.tsv\n")
+    result = mx.screen(str(x / "x[01].*"), [first, manifest], out=tmp_path / "out", **QUICK)
+    files = [x / "x0.tsv", x / "x1.tsv", first / "study.tsv", second / "study.tsv", manifest]
+    inputs = json.loads((tmp_path / "out/run.json").read_text())["inputs"]
+    assert sorted((each["path"], each["sha256"]) for each in inputs) == sorted(
+        (str(file), hashlib.sha256(file.read_bytes()).hexdigest()) for file in files
+    )
+    assert result.table["estimate"].n_unique() == 8
+
+
+def test_other_names_for_the_same_frames_make_another_run(tmp_path):
+    mx.screen({"a": X["x0"]}, Y, out=tmp_path, **QUICK)
+    with pytest.raises(mx.InputError, match="different inputs"):
+        mx.screen({"b": X["x0"]}, Y, out=tmp_path, **QUICK)
 
 
 def test_a_bad_file_or_an_empty_pair_costs_only_itself(tmp_path, command):

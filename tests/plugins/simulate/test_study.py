@@ -1,6 +1,7 @@
 """The runner, on a design and methods whose answers are known."""
 
 import json
+import pickle
 from pathlib import Path
 from typing import ClassVar, Literal
 
@@ -17,6 +18,7 @@ from mendelax.kernel import replicates
 from mendelax.kernel.engine import Engine
 from mendelax.kernel.programs import compiled_count
 from mendelax.kernel.sampler import Draws, Sampler
+from mendelax.report.style import Plot
 
 EXAMPLES = Path(__file__).parents[3] / "examples"
 ONE_CELL = {"theta": 0.1, "pleiotropy": "balanced", "invalid": 0.4}
@@ -97,6 +99,45 @@ def test_a_cell_in_which_every_fit_fails_keeps_its_row():
     assert result.table["mean"].is_null().to_list() == [True, False]
     assert "coverage" in result.plots()
     assert result.brief.columns[:2] == ["lost", "method"]
+
+
+class Drawn(Sample):
+    """A design with a chart of its own."""
+
+    def report_blocks(self, table):
+        def draw():
+            figure = Plot()
+            figure.subplots().plot(table["theta"], table["mean"])
+            return figure
+
+        chart = mx.Chart("means", "Means", "Against the truth.", draw)
+        return [mx.Section("Own", [chart, mx.Table([{"cells": len(table)}]), mx.Items(["One."])])]
+
+
+@pytest.mark.parametrize(("design", "plot"), [(Sample, "coverage"), (Drawn, "means")])
+def test_a_study_saves_loads_and_pickles(tmp_path, design, plot):
+    result = mx.simulate(design, methods=Mean, replicates=20, per_replicate=True)
+    result.save(tmp_path)
+    compiled = compiled_count()
+    for other in (mx.load(tmp_path), pickle.loads(pickle.dumps(result))):
+        assert_frame_equal(other.table, result.table)
+        assert_frame_equal(other.replicates, result.replicates)
+        assert other.report() == result.report() == (tmp_path / "report.html").read_text()
+        assert other.plot(plot).get_figwidth() == pytest.approx(result.plot(plot).get_figwidth())
+    assert compiled_count() == compiled
+
+
+def test_a_method_that_raises_costs_only_its_own_rows():
+    class Broken(Mean):
+        def estimate(self, data, key):
+            raise ZeroDivisionError("no weights")
+
+    result = study(20, [Broken, Mean])
+    assert result.table["failed"].to_list() == [20, 0, 20, 0]
+    assert_frame_equal(result.table.filter(method="mean"), study(20).table)
+    [stop] = result.findings.filter(severity="stop").to_dicts()
+    assert stop["code"] == "plugin-failed" and "no weights" in stop["message"]
+    assert "broken" in result.incomplete
 
 
 def test_every_method_sees_the_same_replicates():
