@@ -9,6 +9,7 @@ from typing import NamedTuple
 import polars as pl
 
 from mendelax.errors import InputError
+from mendelax.findings import Finding
 from mendelax.io.fates import ALIVE
 from mendelax.io.genes import Genes
 from mendelax.io.gwas import scans
@@ -36,19 +37,8 @@ from mendelax.runtime.store import Tables
 _TRAITS_AT_ONCE = 128
 _ROWS_AT_ONCE = 500_000
 _KEPT = (
-    "source",
-    "key",
-    *IDENTITY,
-    "beta_0",
-    "se_0",
-    "n_0",
-    "log_p",
-    "caveat",
-    "fate",
-    "reason",
-    "lead",
-    "rank",
-    "reserve",
+    *("source", "key", *IDENTITY, "beta_0", "se_0", "n_0", "log_p"),
+    *("caveat", "fate", "reason", "lead", "rank", "reserve"),
 )
 _OF_THE_PANEL = (*(f"{name}_2" for name in (*IDENTITY, "place")), "panel_sign")
 
@@ -67,7 +57,7 @@ class _Candidates(NamedTuple):
     rule: Rule
     traits: Mapping[int, Trait]
     rows: pl.DataFrame
-    if_none: Mapping[int, InputError]
+    if_none: Mapping[int, Finding]
     background: pl.DataFrame | None = None
 
 
@@ -121,9 +111,9 @@ class Selector:
                 try:
                     regions[k] = self._region(source, by_trait.labels[k], study)
                     reason = rule.none_passes(traits[k].name, regions[k])
-                    if_none[k] = InputError(reason, "no-instruments")
+                    if_none[k] = InputError(reason, "no-instruments").as_finding()
                 except InputError as error:
-                    if_none[k] = error
+                    if_none[k] = error.as_finding()
             rows = _within(rows, regions)
             if others is not None:
                 rows = without_duplicates(rows, rescaled(others, traits))
@@ -182,7 +172,7 @@ class _Batch:
 
     job: Job
     traits: list[Trait] = field(default_factory=list)
-    if_none: dict[int, InputError] = field(default_factory=dict)
+    if_none: dict[int, Finding] = field(default_factory=dict)
     waiting: dict[Rule, list[pl.DataFrame]] = field(default_factory=lambda: defaultdict(list))
     rows: list[pl.DataFrame] = field(default_factory=list)
     proxies: list[pl.DataFrame] = field(default_factory=list)
@@ -192,7 +182,7 @@ class _Batch:
         rule, traits, rows, if_none, background = candidates
         numbers = {own: k for k, own in enumerate(traits, start=len(self.traits))}
         self.traits += traits.values()
-        self.if_none |= {numbers[own]: error for own, error in if_none.items()}
+        self.if_none |= {numbers[own]: stop for own, stop in if_none.items()}
         if background is not None:
             self.backgrounds |= dict.fromkeys(numbers.values(), background)
         if len(rows):
@@ -214,16 +204,12 @@ class _Batch:
     def tables(self) -> Tables:
         for rule in list(self.waiting):
             self._select(rule)
-        remarks, refusals = self.job.by_source or {}, self.job.refusals or {}
+        findings, refusals = self.job.by_source or {}, self.job.refusals or {}
         rows = pl.concat(self.rows) if self.rows else pl.DataFrame()
         able = set(rows["source"]) if self.rows else set()
-        traits = [each.with_findings(remarks.get(k, [])) for k, each in enumerate(self.traits)]
+        traits = [each.with_findings(findings.get(k, [])) for k, each in enumerate(self.traits)]
         for k in (k for k, trait in enumerate(traits) if k not in able and not trait.fault):
-            stop = (
-                InputError(refusals[k].message, refusals[k].code)
-                if k in refusals
-                else self.if_none[k]
-            )
+            stop = refusals.get(k) or self.if_none[k]
             traits[k] = traits[k].stopped("has no instruments", stop)
         backgrounds = []
         for k in sorted(able & self.backgrounds.keys()):

@@ -158,7 +158,7 @@ class GenomeWideFitter:
         else:
             table = result.table.drop("exposure", "outcome")
             table = table.with_columns(method=pl.Series(names), pair=pl.lit(pair, pl.UInt32))
-            fitted = _Fitted(table, getattr(result, "finding_list", ()))  # TEMPORARY
+            fitted = _Fitted(table, result.finding_list)
         return {name: table.with_columns(chunk=chunk) for name, table in _tables([fitted]).items()}
 
 

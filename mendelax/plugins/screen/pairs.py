@@ -15,8 +15,8 @@ import polars as pl
 from mendelax.errors import InputError, as_stop
 from mendelax.findings import Finding, Findings
 from mendelax.io.fates import ALIVE
-from mendelax.io.gwas.checks import BINARY
 from mendelax.io.gwas.background import estimate_overlaps
+from mendelax.io.gwas.checks import BINARY
 from mendelax.io.gwas.scans import Lookup
 from mendelax.io.matching import Origin
 from mendelax.io.selection.account import TURN, commonest_fates, turned_effects
@@ -139,16 +139,11 @@ class Exposures:
         if rows is not None:
             job = replace(job, by_source={}, refusals={})
             try:
-                aligned = aligned_instruments(
-                    self.wanted,
-                    self.proxies,
-                    Found(rows, outcome.origin, outcome.name),
-                    self.origins,
-                    job,
-                )
+                found = Found(rows, outcome.origin, outcome.name)
+                aligned = aligned_instruments(self.wanted, self.proxies, found, self.origins, job)
                 own, findings = self._effects(aligned, job)
             except Exception as error:
-                stop = as_stop(error, f"Aligning {outcome.name}")
+                stop = as_stop(error, f"Aligning {outcome.name}").as_finding()
                 outcome = outcome.stopped("could not be aligned", stop)
         doubts = "exposure_doubts", pl.lit(doubt_text(outcome.findings), pl.String), "doubts"
         pairs = self._labels.join(own, on="source", how="left", maintain_order="left").with_columns(

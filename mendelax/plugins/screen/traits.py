@@ -53,7 +53,8 @@ class Trait:
         scale: As for a `Study`.
         build: Its genome build, if that is known.
         rows_read: In its whole file.
-        allele_remedy, only_minor: As for an `Origin`.
+        allele_remedy: What to tell a user whose effect allele seems mislabelled.
+        only_minor: None of its frequencies is above a half.
         factor: What its effects were multiplied by, where its scale is not that of its file.
         sampled: A sample of all its variants was kept, to show overlap.
         fault: Why it gives no result, in a few words. The stop among its findings says it in full.
@@ -78,7 +79,8 @@ class Trait:
     @classmethod
     def unread(cls, file: int, name: str, error: Exception) -> Self:
         """A trait whose reader raised this error. One that the machine caused is raised again."""
-        return cls(file, name).stopped("could not be read", as_stop(error, f"Reading {name}"))
+        stop = as_stop(error, f"Reading {name}").as_finding()
+        return cls(file, name).stopped("could not be read", stop)
 
     @property
     def origin(self) -> Origin:
@@ -89,8 +91,8 @@ class Trait:
     def with_findings(self, findings: Iterable[Finding]) -> Self:
         return replace(self, findings=tuple(dict.fromkeys((*self.findings, *findings))))
 
-    def stopped(self, fault: str, error: InputError) -> Self:
-        return replace(self, fault=fault).with_findings([error.as_finding()])
+    def stopped(self, fault: str, stop: Finding) -> Self:
+        return replace(self, fault=fault).with_findings([stop])
 
 
 def trait_table(traits: Sequence[Trait]) -> pl.DataFrame:

@@ -13,7 +13,7 @@ X, Y = traits(3, 3)
 
 
 class Fussy(mx.Estimator):
-    """IVW without heterogeneity, which raises for any set of pairs that has one of `refused` size."""
+    """Fixed-effect IVW, which raises for any set of pairs that has one of a `refused` size."""
 
     mr = mx.MRMethod("Fussy")
     columns = ("bx", "sx", "by", "sy")
