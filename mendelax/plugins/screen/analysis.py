@@ -13,6 +13,7 @@ from typing import Self, TypeVar
 import polars as pl
 
 from mendelax.errors import InputError
+from mendelax.findings import note
 from mendelax.io.genes import Genes, read_genes
 from mendelax.io.gwas.options import GwasOptions
 from mendelax.io.on_disk import in_chunks
@@ -199,6 +200,12 @@ def run_screen(
     summary.tell(run.findings)
     if methods.estimate_overlap:
         run.findings.add(*summary.overlap_findings())
+    if inputs.genes or inputs.options.region or any(each.regional for each in inputs.exposures):
+        message = (
+            "Instruments from one region may only be in LD with the outcome's own causal variant, "
+            "and a screen does not test that. Run coloc, or mr with --region, on each hit."
+        )
+        run.findings.add(note("colocalisation-not-tested", message))
     passed_over = f"the q-value by {methods.names[0]} is above {methods.fdr:g}"
     result = summary.result(methods.names, methods.fdr, passed_over)
     return result if work.folder else replace(result.in_memory(), folder=None)

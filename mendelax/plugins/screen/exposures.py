@@ -97,7 +97,7 @@ class Selector:
     def _candidates(self, file: int, source: Source) -> Iterator[_Candidates]:
         study, job = self.reader.open(source), self.reader.job()
         rule = Rule.of([study], job)
-        regional = self.genes or job.options.region or any(map(any, source.places.values()))
+        regional = self.genes or job.options.region or source.regional
         sample = self.estimate_overlap and not rule.listed and not regional
         whole = Pass(study, job.needs_sizes, remember=not rule.listed, mix=True, background=sample)
         pick = EVERY if rule.listed else scans.strong(study, rule.log_p, None)

@@ -78,6 +78,11 @@ class Source:
     def path(self) -> Path | None:
         return self.table if isinstance(self.table, Path) else None
 
+    @property
+    def regional(self) -> bool:
+        """Whether a manifest gives any of its traits a region or a gene."""
+        return any(place.region or place.gene for place in self.places.values())
+
     def place(self, label: Label) -> Place | None:
         """None for a trait that was not asked for."""
         asked = (self.places.get(key) for key in (*filter(None, reversed(label.key)), ""))

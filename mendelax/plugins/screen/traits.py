@@ -27,6 +27,8 @@ TO_JUDGE = ("maf", "info", "cases", "units", "is_ratio", "se_from", "z", "stated
 """The standard columns that quality filters and the checks of a trait need, beside its effects."""
 
 _ROWS_TO_JUDGE = 3000
+# What a file's first rows show of these holds only for the traits that they belong to.
+_JUDGED_BY_TRAIT = ("effects-contradict-p-values", "linear-scale")
 _TRAIT_COLUMNS: ColumnTypes = {
     "file": pl.Int32,
     **dict.fromkeys(("name", "label", "format", "effect_allele", "scale", "build"), pl.String),
@@ -191,6 +193,9 @@ class Reader:
                 "filter-unusable",
             )
         common, names = self.trait_of(file, whole), _names(labels, study)
+        if len(labels) > 1:
+            shared = (each for each in common.findings if each.code not in _JUDGED_BY_TRAIT)
+            common = replace(common, findings=tuple(shared))
         if by_trait.unnamed:
             lost = f"{study.name}: {by_trait.unnamed:,} rows name no trait, and were left out."
             common = common.with_findings([note("rows-without-trait", lost)])

@@ -7,6 +7,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import mendelax as mx
+from mendelax.io import sources
 from tests.plugins.screen.phenome import QUICK, as_long, assert_as_mr, in_folder, traits
 
 X, Y = traits(3, 3)
@@ -44,34 +45,37 @@ def test_a_method_that_raises_costs_only_those_rows():
     assert result.findings.filter(severity="stop")["code"].to_list() == ["plugin-failed"]
 
 
-def with_linear_scale(study):
-    """As a linear model of cases and controls gives, with no share of cases to convert it by."""
-    return study.with_columns(pl.col("beta", "se") * 0.1)
+def contradicting(study):
+    """Its standard errors are a third of what its p-values imply."""
+    return study.with_columns(pl.col("se") / 3)
 
 
 def test_a_doubt_reaches_exactly_its_own_pairs_across_shards(tmp_path, command):
-    in_folder(X | {"y1": X["x0"]}, tmp_path / "x")
-    in_folder(Y | {"y1": with_linear_scale(Y["y1"])}, tmp_path / "y")
-    (manifest := tmp_path / "y.csv").write_text(
-        "file,type\ny/y0.tsv,\ny/y1.tsv,binary\ny/y2.tsv,\n"
-    )
-    out = tmp_path / "out"
-    arguments = "screen", "--exposures", tmp_path / "x", "--outcomes", manifest, "--out", out
+    # An exposure that shares the doubtful outcome's name is not in doubt.
+    x = in_folder(X | {"y1": X["x0"]}, tmp_path / "x")
+    y, out = in_folder(Y | {"y1": contradicting(Y["y1"])}, tmp_path / "y"), tmp_path / "out"
+    arguments = "screen", "--exposures", x, "--outcomes", y, "--out", out, "--method", "ivw,egger"
     for shard in ("2/2", "1/2"):
-        assert command(*arguments, "--method", "ivw,egger", "--shard", shard)[0] == 0
-    code, table, said = command(*arguments, "--method", "ivw,egger")
-    [doubt] = mx.load(out).findings.filter(code="linear-scale").to_dicts()
+        assert command(*arguments, "--shard", shard)[0] == 0
+    code, table, said = command(*arguments)
+    [doubt] = mx.load(out).findings.filter(code="effects-contradict-p-values").to_dicts()
     assert code == 0 and doubt["severity"] == "doubt"
     flagged = table["status"].str.contains(doubt["message"].removesuffix("."), literal=True)
     assert flagged.equals(table["outcome"] == "y1")
-    assert (
-        doubt["message"] in said
-        and doubt["message"] in command(*arguments, "--method", "ivw,egger")[2]
-    )
+    assert doubt["message"] in said and doubt["message"] in command(*arguments)[2]
     sentence = doubt["message"].rpartition("y1.tsv")[2]
     assert sentence in html.unescape((out / "report.html").read_text())
-    x, y = {"x1": tmp_path / "x/x1.tsv"}, {"y1": tmp_path / "y/y1.tsv"}
-    assert_as_mr(mx.load(out).table, x, y, outcome_type="binary")
+
+
+@pytest.mark.parametrize("side", [0, 1])
+def test_a_doubt_about_one_trait_of_a_long_file_spares_the_others(monkeypatch, side):
+    monkeypatch.setattr(sources, "_SAMPLE_ROWS", 200)
+    sides = [X, Y]
+    [first, *_] = studies = sides[side]
+    studies = studies | {first: contradicting(studies[first])}
+    sides[side] = pl.concat(rows.with_columns(trait=pl.lit(k)) for k, rows in studies.items())
+    table = mx.screen(*sides, methods="ivw").table
+    assert table["status"].str.contains("contradict").equals(table[:, side] == first)
 
 
 def test_weak_instruments_are_flagged_as_mr_flags_them():
