@@ -8,6 +8,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Float, PyTree
 from scipy import stats
 
 from mendelax.findings import OK, Findings
@@ -15,6 +16,7 @@ from mendelax.kernel.data import Data, DataSets
 from mendelax.kernel.density import Density
 from mendelax.kernel.engine import DEFAULT_SEED, Engine
 from mendelax.kernel.estimator import Estimator
+from mendelax.kernel.method import Method
 from mendelax.kernel.model import Model, defines
 from mendelax.kernel.results import element_name
 from mendelax.kernel.sampler import Sampler
@@ -43,13 +45,13 @@ class Calibration:
         flagged: How many fits had a status other than ok. They stay in the ranks.
     """
 
-    ranks: dict[str, np.ndarray]
+    ranks: dict[str, Float[np.ndarray, " replicate"]]
     p_values: dict[str, float]
     flagged: int
 
 
 def check_model(
-    model: Any,
+    model: str | Method | type[Method],
     data: Any,
     *,
     replicates: int = 200,
@@ -60,9 +62,15 @@ def check_model(
     """Check gradients, padding, batching and calibration. An estimator gets the middle two.
 
     Args:
-        model: As for `fit`.
+        model: A model or an estimator: its class, an instance or its registered name.
         data: A typical data set. Calibration keeps its other columns and simulates the observed.
         replicates: Simulated data sets for calibration; zero skips it.
+        sampler: A `Sampler`, its name, or "auto".
+        seed: The source of all the random numbers.
+        plugins: As for `fit`, if `model` is a name that one of them registers.
+
+    Returns:
+        The calibration's ranks, or None for an estimator or if it was skipped.
 
     Raises:
         CheckFailed: A right model fails calibration by chance about once in a thousand seeds.
@@ -144,12 +152,12 @@ def _estimate_faults(estimator: Any, sets: DataSets) -> Iterator[str]:
 def _batch_faults(fitter: Fitter, sets: DataSets) -> Iterator[str]:
     """Fit the set alone, and in one vectorised call with reshuffled resamples of itself."""
     count = int(sets.sizes[0])
-    resampled = np.random.default_rng(0).integers(count, size=(4, count))
-    resampled[2] = np.arange(count)
-    crowd = _copies(sets, 4, {name: values[resampled] for name, values in sets.columns.items()})
-    crowd = replace(crowd, identities=sets.identities[0] ^ np.array([1, 2, 0, 3], np.uint64))
+    rows = np.random.default_rng(0).integers(count, size=(4, count))
+    rows[2] = np.arange(count)
+    several = _copies(sets, 4, {name: values[rows] for name, values in sets.columns.items()})
+    several = replace(several, identities=sets.identities[0] ^ np.array([1, 2, 0, 3], np.uint64))
     alone = fitter.run(sets)
-    together = replace(fitter, engine=replace(fitter.engine, chunk=4)).run(crowd)
+    together = replace(fitter, engine=replace(fitter.engine, chunk=4)).run(several)
     if not alone.summary:
         yield f"fit: the example data were refused: {alone.status[0]}"
     for name, own in alone.summary.items():
@@ -204,10 +212,10 @@ def _calibrate(fitter: Fitter, sets: DataSets, replicates: int, seed: int) -> Ca
 
 
 @eqx.filter_jit
-def _simulate(model: Model, data: Data, keys: jax.Array) -> tuple[Any, ...]:
+def _simulate(model: Model, data: Data, keys: jax.Array) -> tuple[PyTree, ...]:
     density = Density(model, data)
 
-    def one(keys: jax.Array) -> tuple[Any, ...]:
+    def one(keys: jax.Array) -> tuple[PyTree, ...]:
         position = density.space.draw(keys[0])
         point = density.space.constrain(position)
         columns = density.simulate(keys[1], point.parameters)
@@ -219,8 +227,8 @@ def _simulate(model: Model, data: Data, keys: jax.Array) -> tuple[Any, ...]:
 
 
 @eqx.filter_jit
-def _log_likelihoods(model: Model, data: Data, simulated: Any, values: Any) -> jax.Array:
-    def one(columns: Any, draws: Any) -> jax.Array:
+def _log_likelihoods(model: Model, data: Data, simulated: PyTree, values: PyTree) -> jax.Array:
+    def one(columns: PyTree, draws: PyTree) -> jax.Array:
         return jax.lax.map(Density(model, data.with_columns(**columns)).log_likelihood, draws)
 
     return jax.lax.map(lambda each: one(*each), (simulated, values))
@@ -231,7 +239,9 @@ def _thinned(detail: Any, rows: int) -> dict[str, np.ndarray]:
     return {name: values[chosen] for name, values in split_detail(detail, rows).items()}
 
 
-def _ranks(values: dict[str, np.ndarray], rng: Any) -> Iterator[tuple[str, np.ndarray]]:
+def _ranks(
+    values: dict[str, np.ndarray], rng: np.random.Generator
+) -> Iterator[tuple[str, np.ndarray]]:
     for name, each in values.items():
         truth, draws = each[:, :1], each[:, 1:]
         below, tied = (draws < truth).sum(axis=1), (draws == truth).sum(axis=1)

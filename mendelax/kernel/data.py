@@ -4,36 +4,49 @@ import hashlib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+import numpy.typing as npt
 from jax import Array
+from jaxtyping import ArrayLike, Bool, Float, Int, PyTree, Shaped, UInt64
 
 from mendelax.errors import InputError
 
 Row = dict[str, Array]
 """One row's value of each column, and its data set's constants, by name."""
 
+Flags = dict[str, Bool[Array, ""]]
+"""Checks of one fit. Each key reads "[code] message", and its value says whether it applies."""
+
+Lanes = Int[np.ndarray, " lane"]
+"""The positions of some data sets. A lane is one data set's place in a vectorised call."""
+
+PaddedChunk = dict[str, PyTree[Shaped[np.ndarray, "lane ..."]]]
+"""The fields of `Data`, for several data sets at once."""
+
 
 class MissingColumn(KeyError):
     """A method asked its data for a name that they lack, as opposed to any other `KeyError`."""
 
 
+@jax.tree_util.register_pytree_node_class
 class Columns(dict[str, Array]):
     """A dict of the data's arrays, which raises `MissingColumn` for a name that it lacks."""
 
     def __missing__(self, name: str) -> Array:
         raise MissingColumn(name)
 
+    def tree_flatten(self) -> tuple[list[Array], tuple[str, ...]]:
+        names = tuple(sorted(self))
+        return [self[name] for name in names], names
 
-jax.tree_util.register_pytree_node(
-    Columns,
-    lambda columns: (list(columns.values()), tuple(columns)),
-    lambda names, values: Columns(zip(names, values, strict=True)),
-)
+    @classmethod
+    def tree_unflatten(cls, names: tuple[str, ...], values: Iterable[Array]) -> Self:
+        return cls(zip(names, values, strict=True))
 
 
 class Data(eqx.Module):
@@ -48,10 +61,10 @@ class Data(eqx.Module):
         pairwise: Row-by-row matrices, padded with the identity.
     """
 
-    columns: dict[str, Array]
-    mask: Array
+    columns: dict[str, Shaped[Array, "row ..."]]
+    mask: Bool[Array, " row"]
     constants: dict[str, Array] = eqx.field(default_factory=dict)
-    pairwise: dict[str, Array] = eqx.field(default_factory=dict)
+    pairwise: dict[str, Float[Array, "row row"]] = eqx.field(default_factory=dict)
 
     def __getitem__(self, name: str) -> Array:
         return Columns(self.columns | self.constants | self.pairwise)[name]
@@ -65,28 +78,66 @@ class Data(eqx.Module):
         return self.mask.shape[0]
 
     @property
-    def count(self) -> Array:
+    def count(self) -> Int[Array, ""]:
         """The number of real rows."""
         return self.mask.sum()
 
-    def masked(self, values: Array, fill: Any = 0) -> Array:
-        """Put `fill` in the padded rows of `values`."""
+    def masked(
+        self, values: Shaped[Array, "row ..."], fill: ArrayLike = 0
+    ) -> Shaped[Array, "row ..."]:
+        """Overwrite the padded rows of an array.
+
+        Args:
+            values: Anything with a value per row.
+            fill: What to put in the padded rows, such as `-jnp.inf` before taking a maximum.
+
+        Returns:
+            `values`, with its real rows unchanged.
+        """
         return jnp.where(self.mask.reshape(-1, *(1,) * (values.ndim - 1)), values, fill)
 
-    def sum(self, values: Array) -> Array:
-        """Sum over the real rows."""
+    def sum(self, values: Shaped[Array, "row ..."]) -> Shaped[Array, "..."]:
+        """Sum over the real rows. A plain `values.sum()` would count the padding too.
+
+        Args:
+            values: Anything with a value per row.
+
+        Returns:
+            The sum along the first axis.
+        """
         return self.masked(values).sum(axis=0)
 
-    def mean(self, values: Array) -> Array:
-        """Average over the real rows."""
+    def mean(self, values: Shaped[Array, "row ..."]) -> Shaped[Array, "..."]:
+        """Average over the real rows.
+
+        Args:
+            values: Anything with a value per row.
+
+        Returns:
+            The mean along the first axis.
+        """
         return self.sum(values) / self.count
 
-    def with_columns(self, **columns: Array) -> Self:
-        """A copy with these columns added or replaced, as `prepare` returns."""
+    def with_columns(self, **columns: Shaped[Array, "row ..."]) -> Self:
+        """Add or replace columns, as `Method.prepare` does.
+
+        Args:
+            **columns: Arrays with `size` rows, by name.
+
+        Returns:
+            A copy that has them.
+        """
         return replace(self, columns=self.columns | columns)
 
     def with_constants(self, **constants: Array) -> Self:
-        """The same for constants."""
+        """Add or replace constants, which every row then sees.
+
+        Args:
+            **constants: Arrays that belong to the whole set, by name.
+
+        Returns:
+            A copy that has them.
+        """
         return replace(self, constants=self.constants | constants)
 
 
@@ -95,21 +146,33 @@ class DataSets:
     """Many data sets with the same columns, laid end to end in NumPy arrays.
 
     Attributes:
+        columns: Arrays whose first axis runs over the rows of all the sets.
         sizes: Rows per set.
         identities: A 64-bit number per set, from which its random key is made.
         constants: Arrays whose first axis runs over sets.
         pairwise: A matrix per set.
     """
 
-    columns: dict[str, np.ndarray]
-    sizes: np.ndarray
-    identities: np.ndarray
-    constants: dict[str, np.ndarray] = field(default_factory=dict)
+    columns: dict[str, Shaped[np.ndarray, "row ..."]]
+    sizes: Int[np.ndarray, " set"]
+    identities: UInt64[np.ndarray, " set"]
+    constants: dict[str, Shaped[np.ndarray, "set ..."]] = field(default_factory=dict)
     pairwise: dict[str, Sequence[np.ndarray]] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, each: Sequence[Mapping[str, Any]]) -> Self:
-        """Join sets given as named arrays. Scalars become constants."""
+    def of(cls, each: Sequence[Mapping[str, npt.ArrayLike]]) -> Self:
+        """Join separate data sets.
+
+        Args:
+            each: For every set, its arrays by name. Scalars become constants.
+
+        Returns:
+            The sets, whose identities are their positions.
+
+        Raises:
+            InputError: If there are none, or they differ in their columns, or a column is not
+                numeric.
+        """
         sets = [{name: _numeric(name, value) for name, value in one.items()} for one in each]
         if not sets:
             raise InputError("There are no data sets to fit.")
@@ -129,10 +192,12 @@ class DataSets:
         return len(self.sizes)
 
     @cached_property
-    def starts(self) -> np.ndarray:
+    def starts(self) -> Int[np.ndarray, " set"]:
+        """The first row of each set."""
         return np.cumsum(self.sizes) - self.sizes
 
     def rows(self, lane: int) -> slice:
+        """Where the set at position `lane` lies in the columns."""
         return slice(self.starts[lane], self.starts[lane] + self.sizes[lane])
 
     def only(self, lane: int) -> Self:
@@ -146,8 +211,15 @@ class DataSets:
             {name: each[one] for name, each in self.pairwise.items()},
         )
 
-    def keep(self, rows: np.ndarray) -> Self:
-        """Keep the rows marked True. A set left with none stays, and is empty."""
+    def keep(self, rows: Bool[np.ndarray, " row"]) -> Self:
+        """Drop rows.
+
+        Args:
+            rows: True for those to keep.
+
+        Returns:
+            As many sets as before. One that is left with no rows is empty.
+        """
         owners = np.repeat(np.arange(len(self)), self.sizes)
         own = [rows[self.rows(lane)] for lane in range(len(self))] if self.pairwise else []
         return replace(
@@ -161,11 +233,16 @@ class DataSets:
         )
 
     def unpadded(self, lane: int, precision: str) -> Data:
-        """One non-empty set, as a method sees it."""
+        """One set, as a method sees it.
+
+        Args:
+            lane: Its position. It must not be empty.
+            precision: "float64" or "float32".
+        """
         chunk = self.padded(np.array([lane]), int(self.sizes[lane]), precision)
         return Data(**jax.tree.map(lambda values: values[0], chunk))
 
-    def is_finite(self, names: Iterable[str]) -> np.ndarray:
+    def is_finite(self, names: Iterable[str]) -> Bool[np.ndarray, " set"]:
         """Per set, whether the named columns and constants hold only finite numbers."""
         finite = np.ones(len(self), dtype=bool)
         for name in names:
@@ -178,8 +255,14 @@ class DataSets:
             finite[bad] = False
         return finite
 
-    def padded(self, lanes: np.ndarray, size: int, precision: str) -> dict[str, Any]:
-        """The fields of `Data` for some non-empty sets, stacked along a new first axis."""
+    def padded(self, lanes: Lanes, size: int, precision: str) -> PaddedChunk:
+        """Some sets, padded to one size and stacked along a new first axis.
+
+        Args:
+            lanes: Their positions. None may be empty.
+            size: At least the number of rows of the largest.
+            precision: "float64" or "float32".
+        """
         positions = np.arange(size)
         mask = positions < self.sizes[lanes, None]
         rows = self.starts[lanes, None] + positions * mask
@@ -194,7 +277,7 @@ class DataSets:
         }
 
 
-def identities_of(labels: Iterable[object]) -> np.ndarray:
+def identities_of(labels: Iterable[object]) -> UInt64[np.ndarray, " set"]:
     """Identities that follow the sets' names, so that order and neighbours cannot matter."""
     digests = (hashlib.blake2b(str(label).encode(), digest_size=8).digest() for label in labels)
     return np.frombuffer(b"".join(digests), dtype="<u8")
@@ -211,7 +294,7 @@ def _pad_square(matrix: np.ndarray, size: int) -> np.ndarray:
     return padded
 
 
-def _numeric(name: str, value: Any) -> np.ndarray:
+def _numeric(name: str, value: npt.ArrayLike) -> np.ndarray:
     array = np.asarray(value)
     if array.dtype.kind not in "biuf":
         raise InputError(f"Column {name!r} must hold numbers; it holds {array.dtype}.")

@@ -8,15 +8,29 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jaxtyping import Float, PyTree
 
 from mendelax.errors import InputError
 from mendelax.kernel import priors
 from mendelax.kernel.data import Columns, Data, Row
 from mendelax.kernel.model import Model, Parameters, defines
 
+Position = Float[Array, " dimension"]
+"""All the parameters as one unconstrained vector."""
+
+# NumPyro's class, whose name here would import it.
+_Distribution = Any
+
 
 class Slot(NamedTuple):
-    """Where one parameter lies in the vector."""
+    """Where one parameter lies in the vector.
+
+    Attributes:
+        start: Its first coordinate.
+        shape: That of its coordinates, which a constraint may make fewer than its values.
+        per_row: It has a value for each row.
+        discrete: It is an integer.
+    """
 
     start: int
     shape: tuple[int, ...]
@@ -25,6 +39,7 @@ class Slot(NamedTuple):
 
     @property
     def span(self) -> slice:
+        """Its coordinates."""
         return slice(self.start, self.start + math.prod(self.shape))
 
 
@@ -37,8 +52,8 @@ class Point(NamedTuple):
     """
 
     parameters: Parameters
-    log_prior: Array
-    log_reference: Array
+    log_prior: Float[Array, ""]
+    log_reference: Float[Array, ""]
 
 
 class Space:
@@ -47,9 +62,17 @@ class Space:
     An integer parameter is the floor of its coordinate, so samplers that need no gradient can
     move it. The coordinates of padded rows are independent standard normals, which changes
     neither the posterior nor the evidence.
+
+    Args:
+        declared: What `Model.parameters` returned.
+        data: The prepared data set.
+
+    Attributes:
+        slots: Where each parameter lies, in the order of declaration.
+        dimension: The length of a position.
     """
 
-    def __init__(self, declared: dict[str, Any], data: Data) -> None:
+    def __init__(self, declared: dict[str, priors.Prior], data: Data) -> None:
         self._declared = declared
         self._data = data
         self._flat: set[str] = set()
@@ -61,23 +84,27 @@ class Space:
 
     @property
     def is_proper(self) -> bool:
+        """Whether no prior is flat, so that the model has an evidence."""
         return not self._flat
 
     @property
     def discrete_names(self) -> list[str]:
+        """The integer parameters."""
         return [name for name, slot in self.slots.items() if slot.discrete]
 
     def indices(self, names: Iterable[str]) -> np.ndarray:
+        """The coordinates of some parameters, one after another."""
         return np.r_[tuple(self.slots[name].span for name in names)]
 
-    def flatten(self, coordinates: Parameters) -> Array:
+    def flatten(self, coordinates: Parameters) -> Position:
         """Join unconstrained values given by name."""
         return jnp.concatenate([jnp.ravel(coordinates[name]) for name in self.slots])
 
-    def constrain(self, position: Array) -> Point:
+    def constrain(self, position: Position) -> Point:
+        """The parameters at a position, with their log prior there."""
         terms: dict[str, Array] = {}
 
-        def choose(name: str, prior: Any) -> Array:
+        def choose(name: str, prior: _Distribution) -> Array:
             free = self._read(position, name)
             value, log_density = _constrain(prior, free)
             if self.slots[name].per_row:
@@ -92,15 +119,18 @@ class Space:
         zero = jnp.zeros((), position.dtype)
         return Point(parameters, sum(proper, zero), sum(terms.values(), zero))
 
-    def unconstrain(self, parameters: Parameters, like: Array | None = None) -> Array:
-        """The position of `parameters`. What they leave open is taken from `like`.
+    def unconstrain(self, parameters: Parameters, like: Position | None = None) -> Position:
+        """The inverse of `constrain`.
 
-        That is the padded rows, and the fractional part of each integer's coordinate.
+        Args:
+            parameters: Values of them all.
+            like: Gives what the values leave open: the padded rows, and the fractional part of each
+                integer's coordinate.
         """
         like = jnp.full(self.dimension, 0.5) if like is None else like
         coordinates: Parameters = {}
 
-        def choose(name: str, prior: Any) -> Array:
+        def choose(name: str, prior: _Distribution) -> Array:
             value, old = jnp.broadcast_to(parameters[name], prior.shape()), self._read(like, name)
             coordinates[name] = self._pad(name, _unconstrain(prior, value, old % 1), old)
             return value
@@ -108,12 +138,12 @@ class Space:
         self._walk(choose)
         return self.flatten(coordinates).astype(like.dtype)
 
-    def draw(self, key: Array) -> Array:
+    def draw(self, key: Array) -> Position:
         """A position drawn from the reference density."""
         keys = dict(zip(self.slots, jax.random.split(key, (len(self.slots), 2)), strict=True))
         coordinates: Parameters = {}
 
-        def choose(name: str, prior: Any) -> Array:
+        def choose(name: str, prior: _Distribution) -> Array:
             (own, other), slot = keys[name], self.slots[name]
             value = prior.sample(own)
             fraction = jax.random.uniform(other, slot.shape) if slot.discrete else None
@@ -126,17 +156,17 @@ class Space:
         self._walk(choose)
         return self.flatten(coordinates)
 
-    def _walk(self, choose: Callable[[str, Any], Array]) -> Parameters:
+    def _walk(self, choose: Callable[[str, _Distribution], Array]) -> Parameters:
         """Choose a value for each parameter in turn, given its prior under the earlier ones."""
         chosen: Parameters = {}
         for name in self._declared:
             chosen[name] = choose(name, self._prior(name, chosen))
         return chosen
 
-    def _prior(self, name: str, earlier: Parameters) -> Any:
+    def _prior(self, name: str, earlier: Parameters) -> _Distribution:
         declared = self._declared[name]
         per_row = isinstance(declared, priors.PerRow)
-        prior = declared.prior if per_row else declared
+        prior: _Distribution = declared.prior if isinstance(declared, priors.PerRow) else declared
         if callable(prior) and not isinstance(prior, priors.Distribution):
             prior = prior(earlier)
         if isinstance(prior, priors.Flat):
@@ -148,41 +178,41 @@ class Space:
             raise InputError(f"The prior of {name!r} is {prior!r}; use one from mendelax.priors.")
         return prior.expand((self._data.size, *prior.batch_shape)) if per_row else prior
 
-    def _allot(self, name: str, prior: Any) -> Array:
+    def _allot(self, name: str, prior: _Distribution) -> Array:
         discrete = prior.support.is_discrete
-        shape = prior.shape() if discrete else _bijection(prior).inverse_shape(prior.shape())
+        shape = (
+            prior.shape()
+            if discrete
+            else priors.biject_to(prior.support).inverse_shape(prior.shape())
+        )
         per_row = isinstance(self._declared[name], priors.PerRow)
         self.slots[name] = Slot(self.dimension, tuple(shape), per_row, discrete)
         self.dimension += math.prod(shape)
         return _constrain(prior, jnp.zeros(shape))[0]
 
-    def _read(self, position: Array, name: str) -> Array:
+    def _read(self, position: Position, name: str) -> Array:
         return position[self.slots[name].span].reshape(self.slots[name].shape)
 
     def _pad(self, name: str, free: Array, padding: Array) -> Array:
         return self._data.masked(free, padding) if self.slots[name].per_row else free
 
 
-def _bijection(prior: Any) -> Any:
-    return priors.biject_to(prior.support)
-
-
-def _constrain(prior: Any, free: Array) -> tuple[Array, Array]:
+def _constrain(prior: _Distribution, free: Array) -> tuple[Array, Array]:
     if prior.support.is_discrete:
         value = jnp.floor(free).astype(int)
         allowed = prior.support(value)
         value = jnp.where(allowed, value, prior.support.feasible_like(value).astype(int))
         return value, jnp.where(allowed, prior.log_prob(value), -jnp.inf)
-    bijection = _bijection(prior)
+    bijection = priors.biject_to(prior.support)
     value = bijection(free)
     return value, prior.log_prob(value) + bijection.log_abs_det_jacobian(free, value)
 
 
-def _unconstrain(prior: Any, value: Array, fraction: Array | None) -> Array:
+def _unconstrain(prior: _Distribution, value: Array, fraction: Array | None) -> Array:
     if fraction is not None and prior.support.is_discrete:
         # A fraction next to one could round up to the next integer.
         return value + jnp.minimum(fraction, 0.999)
-    return _bijection(prior).inv(value)
+    return priors.biject_to(prior.support).inv(value)
 
 
 # Rows are taken a few at a time, so that each step of the loop has about this much work.
@@ -191,7 +221,17 @@ _MOST_ROWS_PER_STEP = 8
 
 
 class Density:
-    """The unnormalised log posterior over one unconstrained vector."""
+    """The unnormalised log posterior over one unconstrained vector. It is all that a sampler sees.
+
+    Args:
+        model: It must define `log_likelihood` or `joint_log_likelihood`.
+        data: One padded data set, before `Model.prepare`.
+
+    Attributes:
+        space: Maps positions to parameters and back.
+        dimension: The length of a position.
+        factorises: The likelihood is a product over the rows.
+    """
 
     def __init__(self, model: Model, data: Data) -> None:
         self.model = model
@@ -204,25 +244,36 @@ class Density:
                 f"{type(model).__name__} must define log_likelihood or joint_log_likelihood."
             )
 
-    def parameters(self, position: Array) -> Parameters:
+    def parameters(self, position: Position) -> Parameters:
+        """The values by name, on their own scale, that a position stands for."""
         return self.space.constrain(position).parameters
 
-    def draw_reference(self, key: Array) -> Array:
+    def draw_reference(self, key: Array) -> Position:
         """One position from the distribution at which tempering starts."""
         return self.space.draw(key)
 
-    def log_prob(self, position: Array) -> Array:
+    def log_prob(self, position: Position) -> Float[Array, ""]:
         """The log density at one position. It can be differentiated."""
         point = self.space.constrain(position)
         return point.log_prior + self.log_likelihood(point.parameters)
 
-    def log_likelihood(self, p: Parameters) -> Array:
+    def log_likelihood(self, p: Parameters) -> Float[Array, ""]:
+        """The log likelihood of all the real rows."""
         if self.factorises:
             return self.data.sum(self.pointwise(p))
         return self.model.joint_log_likelihood(p, self.data)
 
-    def log_probs(self, positions: Array) -> tuple[Array, Array]:
-        """The log density and the log reference density at many positions, without gradients."""
+    def log_probs(
+        self, positions: Float[Array, "draw dimension"]
+    ) -> tuple[Float[Array, " draw"], Float[Array, " draw"]]:
+        """Evaluate many positions, without gradients. It is quicker than mapping `log_prob`.
+
+        Args:
+            positions: One for each draw.
+
+        Returns:
+            The log density at each, and the log density of `draw_reference`'s distribution.
+        """
         points = jax.vmap(self.space.constrain)(positions)
         if self.factorises:
             likelihood = self._sum_over_rows(points.parameters, len(positions))
@@ -231,14 +282,24 @@ class Density:
         impossible = points.log_prior == -jnp.inf
         return jnp.where(impossible, -jnp.inf, points.log_prior + likelihood), points.log_reference
 
-    def pointwise(self, p: Parameters) -> Array:
+    def pointwise(self, p: Parameters) -> Float[Array, " row"]:
         """The log likelihood of each row, padding included."""
         return self.each_row(self._row_log_likelihood, p)
 
-    def each_row(self, function: Callable[..., Any], p: Parameters, *extra: Array) -> Any:
-        """Map `function(p, row, *extra)` over the rows."""
+    def each_row(self, function: Callable[..., PyTree], p: Parameters, *extra: Array) -> PyTree:
+        """Map a function over the rows, padding included.
 
-        def one_row(own: Parameters, columns: Row, *extra: Array) -> Any:
+        Args:
+            function: Takes `(p, row, *extra)`, and sees only its row's value of a `PerRow`
+                parameter.
+            p: The parameters.
+            *extra: Further arrays with a value per row.
+
+        Returns:
+            Its results, with the rows on their first axis.
+        """
+
+        def one_row(own: Parameters, columns: Row, *extra: Array) -> PyTree:
             return function(p | own, Columns(columns | self.data.constants), *extra)
 
         return jax.vmap(one_row)(self._per_row(p), self.data.columns, *extra)
@@ -253,6 +314,7 @@ class Density:
         return self.each_row(lambda p, row, key: self.model.simulate(key, p, row), p, keys)
 
     def describe_rows(self, p: Parameters) -> dict[str, Array]:
+        """The model's results for each row, given these parameters."""
         if defines(self.model, "describe_jointly"):
             return self.model.describe_jointly(p, self.data)
         return self.each_row(self.model.describe_row, p)

@@ -3,17 +3,21 @@
 from abc import abstractmethod
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Protocol, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self
 
 import equinox as eqx
 import numpy as np
 from jax import Array
+from jaxtyping import ArrayLike, Bool, Float, PyTree, Shaped
 
 from mendelax.kernel.data import DataSets
 from mendelax.kernel.engine import Engine
 from mendelax.kernel.method import Method
 from mendelax.kernel.metrics import Scores, accuracy, estimates
 from mendelax.kernel.results import Results
+
+if TYPE_CHECKING:
+    import polars as pl
 
 
 class Replicate(eqx.Module):
@@ -22,15 +26,16 @@ class Replicate(eqx.Module):
     Attributes:
         columns: Arrays whose first axis runs over rows.
         truth: What the fits are judged against, by name.
-        constants, pairwise: As in `Data`.
+        constants: Arrays that belong to the whole set.
+        pairwise: Row-by-row matrices.
         keep: Marks the rows that exist, if their number varies.
     """
 
-    columns: dict[str, Array]
-    truth: dict[str, Any]
-    constants: dict[str, Any] = eqx.field(default_factory=dict)
-    pairwise: dict[str, Array] = eqx.field(default_factory=dict)
-    keep: Array | None = None
+    columns: dict[str, Shaped[Array, "row ..."]]
+    truth: dict[str, PyTree[ArrayLike]]
+    constants: dict[str, PyTree[ArrayLike]] = eqx.field(default_factory=dict)
+    pairwise: dict[str, Float[Array, "row row"]] = eqx.field(default_factory=dict)
+    keep: Bool[Array, " row"] | None = None
 
 
 @dataclass(frozen=True)
@@ -38,7 +43,7 @@ class Batch:
     """Replicates of one cell, in NumPy arrays. The first axis of each truth runs over them."""
 
     sets: DataSets
-    truth: dict[str, np.ndarray]
+    truth: dict[str, Shaped[np.ndarray, "replicate ..."]]
 
 
 class FitMethod(Protocol):
@@ -60,7 +65,16 @@ class FitMethod(Protocol):
         *,
         detail: bool = False,
         per_row: bool = False,
-    ) -> Results: ...
+    ) -> Results:
+        """Fit every data set.
+
+        Args:
+            method: A model or an estimator.
+            sets: The data.
+            only: The parameters to summarise, if not all.
+            detail: Keep each fit's draws or curves.
+            per_row: Compute the results for each row.
+        """
 
 
 class Design(eqx.Module):
@@ -72,10 +86,11 @@ class Design(eqx.Module):
         numbered: `Literal` settings that `generate` sees as the position of their value, so that
             their cells share a compilation.
         fitting_only: Settings that leave the data as they are. `generate` must not use them.
-        precision, generator: As for a `Method`.
+        precision: As for a `Method`.
+        generator: As for a `Method`.
     """
 
-    grid: ClassVar[dict[str, tuple[Any, ...]]] = {}
+    grid: ClassVar[dict[str, tuple[object, ...]]] = {}
     replicates: ClassVar[int] = 200
     numbered: ClassVar[tuple[str, ...]] = ()
     fitting_only: ClassVar[tuple[str, ...]] = ()
@@ -84,7 +99,14 @@ class Design(eqx.Module):
 
     @abstractmethod
     def generate(self, key: Array) -> Replicate:
-        """Draw one replicate. Settings declared `float` are traced; the others are fixed."""
+        """Draw one replicate. Settings declared `float` are traced; the others are fixed.
+
+        Args:
+            key: The source of all its random numbers.
+
+        Returns:
+            The data, and the truth behind them.
+        """
 
     def footprint(self) -> int:
         """Roughly how many rows, or other numbers, a replicate has. It sizes the chunks."""
@@ -95,9 +117,15 @@ class Design(eqx.Module):
         return self
 
     def methods(self, registered: Mapping[str, Any], columns: Collection[str]) -> dict[str, Any]:
-        """The methods that take its data, whose columns and constants are named in `columns`.
+        """Say which methods take its data.
 
-        It may add methods of its own, and give others as instances with other defaults.
+        Args:
+            registered: Every model and estimator, by name.
+            columns: The names of a replicate's columns and constants.
+
+        Returns:
+            Methods by name. It may add some of its own, and give others as instances with other
+            defaults.
         """
         return {
             name: method
@@ -106,13 +134,27 @@ class Design(eqx.Module):
         }
 
     def usual_methods(self, accepted: Mapping[str, Any]) -> Sequence[str]:
-        """Which of them run when the user names none."""
+        """Say which methods run when the user names none.
+
+        Args:
+            accepted: What `methods` returned.
+
+        Returns:
+            Some of their names. By default, all.
+        """
         return list(accepted)
 
-    def assess(self, name: str, method: Any, batch: Batch, fit: FitMethod) -> Scores:
+    def assess(self, name: str, method: Method, batch: Batch, fit: FitMethod) -> Scores:
         """Fit one method to some replicates, and keep a few numbers about each.
 
-        By default, those are the estimates of the parameters that `truth` names.
+        Args:
+            name: The method's name.
+            method: The method, with the user's settings.
+            batch: The replicates' data sets and truths.
+            fit: Runs a method on data sets.
+
+        Returns:
+            By default, the estimates of the parameters that `truth` names.
         """
         wanted = {*method.columns, *method.optional_columns} or batch.sets.columns
         columns = {key: values for key, values in batch.sets.columns.items() if key in wanted}
@@ -120,9 +162,14 @@ class Design(eqx.Module):
         return estimates(results, batch.truth)
 
     def summarise(self, scores: Mapping[str, np.ndarray]) -> list[dict[str, Any]]:
-        """Rows of metrics, from one method's scores on all the replicates that did not fail.
+        """Turn one method's scores in one cell into rows of the results.
 
-        Text and whole numbers label a row. `NAME_mcse` is the Monte Carlo error of `NAME`.
+        Args:
+            scores: The values from `assess`, for all the replicates that did not fail.
+
+        Returns:
+            Rows of metrics. Text and whole numbers label a row, and `NAME_mcse` is the Monte Carlo
+            error of `NAME`.
         """
         names = [key.removesuffix("_truth") for key in scores if key.endswith("_truth")]
         return [
@@ -133,6 +180,13 @@ class Design(eqx.Module):
             for name in names
         ]
 
-    def report_blocks(self, table: Any) -> Sequence[Any] | None:
-        """Charts and text for the report, from the table of all cells, in place of the usual."""
+    def report_blocks(self, table: "pl.DataFrame") -> Sequence[Any] | None:
+        """Replace the usual charts and text of the report.
+
+        Args:
+            table: The results of all the cells.
+
+        Returns:
+            Blocks of a page, or None for the usual ones.
+        """
         return None

@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
-from typing import Any
+from typing import TypeVar
 
 import jax
 import scipy.special  # noqa: F401 (it loads the BLAS that JAX calls, so that it can be limited)
@@ -18,6 +18,8 @@ from threadpoolctl import ThreadpoolController
 
 from mendelax.errors import InputError, install_command
 from mendelax.findings import log
+
+T = TypeVar("T")
 
 # A CPU chunk should stay in a core's cache; a GPU chunk should fill part of the memory.
 _CPU_NUMBERS = 1 << 15
@@ -49,17 +51,17 @@ class _SerialBlas:
     def __enter__(self) -> None:
         with self._lock:
             if not self._batches:
-                self._limit = _on_a_passing_thread(self._libraries.limit, limits=1, user_api="blas")
+                self._limit = _on_a_new_thread(self._libraries.limit, limits=1, user_api="blas")
             self._batches += 1
 
     def __exit__(self, *error: object) -> None:
         with self._lock:
             self._batches -= 1
             if not self._batches:
-                _on_a_passing_thread(self._limit.restore_original_limits)
+                _on_a_new_thread(self._limit.restore_original_limits)
 
 
-def _on_a_passing_thread(function: Callable[..., Any], **options: Any) -> Any:
+def _on_a_new_thread(function: Callable[..., T], **options: object) -> T:
     """threadpoolctl obeys only the thread that first called it, for as long as that one lives."""
     with ThreadPoolExecutor(1) as pool:
         return pool.submit(function, **options).result()
@@ -68,8 +70,15 @@ def _on_a_passing_thread(function: Callable[..., Any], **options: Any) -> Any:
 serial_blas = _SerialBlas()
 
 
-def choose_devices(choice: str) -> list[Any]:
-    """The JAX devices for "auto", "cpu" or "gpu"."""
+def choose_devices(choice: str) -> list[jax.Device]:
+    """The JAX devices that a run may use.
+
+    Args:
+        choice: "cpu", "gpu", or "auto" for every GPU if JAX has one.
+
+    Raises:
+        InputError: If a GPU is asked for and none can be used. The message says why.
+    """
     if choice not in ("auto", "cpu", "gpu"):
         raise InputError(f"Unknown device {choice!r}; choose auto, cpu or gpu.")
     with _starting:
@@ -109,9 +118,11 @@ def _start_jax() -> str:
             complaints.append(str(record.exc_info[1]) if record.exc_info else text)
         return False
 
-    # JAX complains to the logger of the module that starts its backends.
-    jax_log = logging.getLogger(jax.local_devices.__module__)
-    jax_log.addFilter(is_unrelated)
+    # A logger's filter does not see the records of the loggers below it.
+    names = [name for name in list(logging.root.manager.loggerDict) if name.startswith("jax")]
+    jax_logs = [logging.getLogger(name) for name in names]
+    for each in jax_logs:
+        each.addFilter(is_unrelated)
     try:
         jax.default_backend()
     except (RuntimeError, AssertionError) as error:
@@ -125,7 +136,8 @@ def _start_jax() -> str:
         # One failed plugin would stop the CPU too.
         jax.config.update("jax_platforms", "cpu")
     finally:
-        jax_log.removeFilter(is_unrelated)
+        for each in jax_logs:
+            each.removeFilter(is_unrelated)
     return " ".join(complaints[0].split())[:300].rstrip(".") if complaints else ""
 
 
@@ -160,7 +172,7 @@ def _gpu_hidden_by() -> str | None:
     return "JAX_PLATFORMS" if os.environ.get("JAX_PLATFORMS") == "cpu" else None
 
 
-def in_turn(devices: list[Any]) -> list[Any]:
+def in_turn(devices: list[jax.Device]) -> list[jax.Device]:
     """The devices, starting from the one that `first_device` gives this thread."""
     start = first_device.get() % len(devices)
     return devices[start:] + devices[:start]
@@ -171,13 +183,22 @@ def cpu_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def worker_count(devices: list[Any]) -> int:
+def worker_count(devices: list[jax.Device]) -> int:
     """Threads to feed the devices. A GPU gets two, so that one pads while the other waits."""
     return cpu_cores() if devices[0].platform == "cpu" else 2 * len(devices)
 
 
-def lanes_per_chunk(device: Any, footprint: int, lanes: int) -> int:
-    """How many of `lanes` to run at once. Few answers are possible, as each is a compilation."""
+def lanes_per_chunk(device: jax.Device, footprint: int, lanes: int) -> int:
+    """How many of `lanes` to run at once. Few answers are possible, as each is a compilation.
+
+    Args:
+        device: Where they will run.
+        footprint: Roughly how many numbers the widest step of one lane works on.
+        lanes: How many data sets are waiting.
+
+    Returns:
+        A power of two, which may be more than `lanes`.
+    """
     if device.platform == "cpu":
         most = _power_of_two_below(_CPU_NUMBERS // footprint)
         return most if lanes > min(most // 2, _MOST_ONE_BY_ONE) else 1

@@ -1,21 +1,24 @@
-"""The batch engine: the only code that pads, vectorises and schedules fits."""
+"""The batch engine: the only code that pads, vectorises and schedules fits.
+
+Data sets of like size are padded to one size, a bucket, so that they share a compiled program.
+One call of that program fits a chunk of them, and each set's place in the call is its lane.
+"""
 
 import itertools
-import logging
 import operator
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import jax
 import numpy as np
+from jaxtyping import UInt32, UInt64
 
 from mendelax.errors import InputError, is_out_of_memory
-from mendelax.findings import OK
-from mendelax.kernel.data import DataSets
+from mendelax.findings import OK, log
+from mendelax.kernel.data import DataSets, Lanes
 from mendelax.kernel.devices import (
     choose_devices,
     in_turn,
@@ -31,8 +34,7 @@ from mendelax.kernel.threads import ahead
 
 DEFAULT_SEED = 1
 
-Chunk = tuple[np.ndarray, Output]
-_Attempt = tuple[np.ndarray, Output | None]
+_Attempt = tuple[Lanes, Output | None]
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,8 @@ class Engine:
     """Runs tasks on many data sets.
 
     Attributes:
+        seed: With a data set's identity, it decides all the random numbers of that fit.
+        device: "auto", "cpu" or "gpu".
         chunk: Lanes per call, in place of the number that suits the device.
         workers: Threads, in place of one per core or two per GPU.
     """
@@ -54,14 +58,20 @@ class Engine:
             raise InputError(f"The seed is {self.seed!r}; give a whole number from 0 to 2^64 - 1.")
         choose_devices(self.device)
 
-    def run(self, ladder: Sequence[Task], sets: DataSets) -> Results:
-        """Run the first task on every set, and each later one on the sets that still fail.
+    def run(self, tasks: Sequence[Task], sets: DataSets) -> Results:
+        """Fit every data set. One that cannot be fitted gets a status, and never stops the others.
 
-        The ladder's tasks share one method.
+        Args:
+            tasks: Tries of one method. The first runs on every set, and each later one on the sets
+                that still have problems.
+            sets: The data.
+
+        Returns:
+            For each set, the result of its last try.
         """
         results = Results(sets)
-        lanes = _admit(ladder[0], sets, results)
-        for attempt, task in enumerate(ladder):
+        lanes = _admit(tasks[0], sets, results)
+        for attempt, task in enumerate(tasks):
             failed = np.zeros(len(sets), dtype=bool)
             title = f"{type(task.method).__name__} {task.label}".strip()
             with progress(title, len(lanes), "fit") as bar:
@@ -77,9 +87,22 @@ class Engine:
         return results
 
     def stream(
-        self, task: Task, sets: DataSets, lanes: np.ndarray, attempt: int = 0
-    ) -> Iterator[Chunk]:
-        """Yield `(lanes, output)` chunk by chunk, holding only a few chunks at a time."""
+        self, task: Task, sets: DataSets, lanes: Lanes, attempt: int = 0
+    ) -> Iterator[tuple[Lanes, Output]]:
+        """Run one task, holding only a few chunks at a time.
+
+        Args:
+            task: What to run.
+            sets: The data.
+            lanes: The positions of the sets to run it on. None may be empty.
+            attempt: Each number gives other random keys.
+
+        Yields:
+            The positions of a chunk's sets, and their outputs stacked along a first axis.
+
+        Raises:
+            InputError: If even one set is too large for the device's memory.
+        """
         for done, output in self._attempts(task, sets, lanes, attempt):
             if output is None:
                 raise InputError(
@@ -89,7 +112,7 @@ class Engine:
             yield done, output
 
     def _attempts(
-        self, task: Task, sets: DataSets, lanes: np.ndarray, attempt: int
+        self, task: Task, sets: DataSets, lanes: Lanes, attempt: int
     ) -> Iterator[_Attempt]:
         """Chunks keep their bounds when memory is short. Lanes that never fit have no output."""
         devices = in_turn(choose_devices(self.device))
@@ -111,20 +134,22 @@ class Engine:
         sets: DataSets,
         keys: np.ndarray,
         size: int,
-        lanes: np.ndarray,
-        devices: list[Any],
+        lanes: Lanes,
+        devices: list[jax.Device],
     ) -> Iterator[Callable[[], _Attempt]]:
         width = self.chunk or lanes_per_chunk(devices[0], task.footprint(size), len(lanes))
         runner = ChunkRunner(task, sets, keys, size, width)
 
-        def job(lanes: np.ndarray, device: Any) -> _Attempt:
+        def job(lanes: Lanes, device: jax.Device) -> _Attempt:
             return lanes, runner(lanes, device)
 
         for start, device in zip(range(0, len(lanes), width), itertools.cycle(devices)):
             yield partial(job, lanes[start : start + width], device)
 
 
-def lane_keys(seed: int, identities: np.ndarray, attempt: int = 0) -> np.ndarray:
+def lane_keys(
+    seed: int, identities: UInt64[np.ndarray, " set"], attempt: int = 0
+) -> UInt32[np.ndarray, "set 2"]:
     """Raw JAX keys that depend only on the seed, the attempt and each lane's identity."""
     offset = np.random.SeedSequence([seed, attempt]).generate_state(1, np.uint64)
     # Counter-based generators give unrelated streams for any two different keys, however close.
@@ -145,7 +170,7 @@ def _admit(task: Task, sets: DataSets, results: Results) -> np.ndarray:
     return np.flatnonzero(finite & ~few & ~many)
 
 
-def _mark_too_large(results: Results, lanes: np.ndarray) -> None:
+def _mark_too_large(results: Results, lanes: Lanes) -> None:
     """An earlier try keeps its numbers and its problems."""
     untried = results.status[lanes] == OK
     results.flag(lanes[untried], "out-of-memory", "too large for the device's memory")
@@ -153,7 +178,7 @@ def _mark_too_large(results: Results, lanes: np.ndarray) -> None:
 
 
 def _bucketed(
-    buckets: Buckets, sizes: np.ndarray, lanes: np.ndarray
+    buckets: Buckets, sizes: np.ndarray, lanes: Lanes
 ) -> Iterator[tuple[int, np.ndarray]]:
     # Sorting puts sets of like size in one chunk, where the largest sets the cost.
     waiting = lanes[np.argsort(sizes[lanes], kind="stable")]
@@ -170,7 +195,7 @@ def _bucketed(
 _widest: dict[tuple, int] = {}
 
 
-class _Turns:
+class _MemoryLock:
     """Chunks run side by side, but one may ask for all the memory."""
 
     def __init__(self) -> None:
@@ -195,7 +220,7 @@ class _Turns:
             yield
 
 
-_turns = _Turns()
+_memory_lock = _MemoryLock()
 
 
 class ChunkRunner:
@@ -204,24 +229,24 @@ class ChunkRunner:
     def __init__(self, task: Task, sets: DataSets, keys: np.ndarray, size: int, width: int) -> None:
         self._task, self._sets, self._keys, self._size, self._width = task, sets, keys, size, width
         self._kind = (type(task), type(task.method), task.label, size, task.footprint(size))
-        self._programs: dict[tuple[int, Any], Program] = {}
+        self._programs: dict[tuple[int, jax.Device], Program] = {}
         self._compiling = threading.Lock()
-        self._hopeless = False
+        self._too_large = False
 
-    def __call__(self, lanes: np.ndarray, device: Any) -> Output | None:
+    def __call__(self, lanes: Lanes, device: jax.Device) -> Output | None:
         """The lanes' output, or None if even one of them is too large for the device."""
         kind = (*self._kind, device)
-        while not self._hopeless:
+        while not self._too_large:
             width = min(self._width, _widest.get(kind, self._width))
-            if output := self._in_pieces(lanes, width, device, _turns.shared):
+            if output := self._in_pieces(lanes, width, device, _memory_lock.shared):
                 return output
             if width > 1:
                 self._narrow(kind, width // 2)
             # Other threads' chunks may have held the memory.
-            elif output := self._in_pieces(lanes, 1, device, _turns.alone):
+            elif output := self._in_pieces(lanes, 1, device, _memory_lock.alone):
                 return output
             else:
-                self._hopeless = True
+                self._too_large = True
         return None
 
     def _narrow(self, kind: tuple, width: int) -> None:
@@ -229,13 +254,17 @@ class ChunkRunner:
             _widest[kind] = width
             name = type(self._task.method).__name__
             note = f"{name}: memory ran out, so going on with {width:,} at a time."
-            logging.getLogger("mendelax").info(note)
+            log.info(note)
 
     def _in_pieces(
-        self, lanes: np.ndarray, width: int, device: Any, turn: Callable[[], Any]
+        self,
+        lanes: Lanes,
+        width: int,
+        device: jax.Device,
+        hold_memory: Callable[[], AbstractContextManager[None]],
     ) -> Output | None:
         try:
-            with turn():
+            with hold_memory():
                 pieces = [
                     self._piece(lanes[start : start + width], width, device)
                     for start in range(0, len(lanes), width)
@@ -248,7 +277,7 @@ class ChunkRunner:
             return pieces[0]
         return jax.tree.map(lambda *parts: np.concatenate(parts), *pieces)
 
-    def _piece(self, lanes: np.ndarray, width: int, device: Any) -> Output:
+    def _piece(self, lanes: Lanes, width: int, device: jax.Device) -> Output:
         filled = np.resize(lanes, width)
         chunk = self._sets.padded(filled, self._size, self._task.method.precision)
         keys = self._keys[filled]

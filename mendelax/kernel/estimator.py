@@ -1,15 +1,16 @@
 """Estimators: methods that compute their answer without a sampler."""
 
 from abc import abstractmethod
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jaxtyping import ArrayLike, Float, Shaped
 from scipy.special import stdtr, stdtrit
 
-from mendelax.kernel.data import Data
+from mendelax.kernel.data import Data, Flags
 from mendelax.kernel.method import Method
 from mendelax.kernel.task import Buckets, Output, Task
 
@@ -25,16 +26,17 @@ class Estimate(eqx.Module):
         statistics: Further results by name: scalars, or shaped like `value`.
         per_row: Results with a value per row.
         curves: Bulkier arrays, for plots.
-        problems: By message, whether it applies. Any that does replaces `ok` in the status.
+        problems: By "[code] message", whether it applies. Any that does replaces `ok` in the
+            status.
     """
 
-    value: Array
-    se: Array | None = None
-    df: Any = float("inf")
+    value: Float[Array, "*parameter"]
+    se: Float[Array, "*parameter"] | None = None
+    df: ArrayLike = float("inf")
     statistics: dict[str, Array] = eqx.field(default_factory=dict)
-    per_row: dict[str, Array] = eqx.field(default_factory=dict)
+    per_row: dict[str, Shaped[Array, "row ..."]] = eqx.field(default_factory=dict)
     curves: dict[str, Array] = eqx.field(default_factory=dict)
-    problems: dict[str, Array] = eqx.field(default_factory=dict)
+    problems: Flags = eqx.field(default_factory=dict)
 
 
 class Estimator(Method):
@@ -43,6 +45,17 @@ class Estimator(Method):
     Attributes:
         parameter: The name of what it estimates.
         tight_padding: Pad its sets less, if padded rows cost more than compiling it again.
+
+    Example:
+        ```python
+        class Mean(mx.Estimator):
+           columns = ("y",)
+
+           def estimate(self, data, key):
+               mean = data.mean(data["y"])
+               variance = data.mean((data["y"] - mean) ** 2) / (data.count - 1)
+               return mx.Estimate(mean, variance**0.5, df=data.count - 1)
+        ```
     """
 
     parameter: ClassVar[str] = "theta"
@@ -50,10 +63,22 @@ class Estimator(Method):
 
     @abstractmethod
     def estimate(self, data: Data, key: Array) -> Estimate:
-        """Estimate from the rows that `data.mask` marks. Report failure in `problems`."""
+        """Fit one data set. This is traced, so it cannot branch on the data's values.
+
+        Args:
+            data: The padded data set. Leave its padding out with `data.sum` or `data.mask`.
+            key: The source of any random numbers.
+
+        Returns:
+            The answer, with any failure in its `problems`.
+        """
 
     def footprint(self, rows: int) -> int:
-        """Roughly how many numbers its widest step works on; it decides the size of chunks."""
+        """Roughly how many numbers its widest step works on. It decides how many sets run at once.
+
+        Args:
+            rows: The size of a padded set.
+        """
         return rows
 
 
@@ -72,12 +97,10 @@ class EstimatorTask(Task):
         value = jnp.asarray(found.value)
         se = jnp.full_like(value, jnp.nan, float) if found.se is None else found.se
         summary = {"estimate": value, "se": se, "df": jnp.full_like(value, found.df, float)}
-        usable, unusable = jnp.isfinite(value), "[no-estimate] no finite estimate"
+        usable, flag = jnp.isfinite(value), "[no-estimate] no finite estimate"
         if found.se is not None:
-            usable, unusable = (
-                usable & jnp.isfinite(se) & (se > 0),
-                f"{unusable} and standard error",
-            )
+            usable &= jnp.isfinite(se) & (se > 0)
+            flag += " and standard error"
         explained = jnp.any(jnp.array([False, *found.problems.values()]))
         return Output(
             summary={self.method.parameter: summary},
@@ -86,7 +109,7 @@ class EstimatorTask(Task):
             per_row=found.per_row if self.detail else {},
             detail=found.curves if self.detail else {},
             problems={},
-            cautions=found.problems | {unusable: ~usable.all() & ~explained},
+            cautions=found.problems | {flag: ~usable.all() & ~explained},
         )
 
     @property
@@ -102,11 +125,11 @@ class EstimatorTask(Task):
 
     def finish(self, summary: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         estimate, se, df = summary["estimate"], summary["se"], summary["df"]
-        reach = stdtrit(df, 0.975) * se
+        half_width = stdtrit(df, 0.975) * se
         return {
             "estimate": estimate,
             "se": se,
-            "lower": estimate - reach,
-            "upper": estimate + reach,
+            "lower": estimate - half_width,
+            "upper": estimate + half_width,
             "p_value": 2 * stdtr(df, -np.abs(estimate / se)),
         }

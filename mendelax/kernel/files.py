@@ -11,7 +11,10 @@ Content = str | bytes | Callable[[Path], object]
 def write_whole(path: Path, content: Content, drafts: Path | None = None) -> None:
     """Write a draft and rename it, so that the file is never seen half written.
 
-    The draft lies beside the file, or in the folder `drafts`, which must be on the same disk.
+    Args:
+        path: The file. Its folder is made if need be.
+        content: What it holds, or a function that writes that to a path.
+        drafts: A folder for the draft, on the same disk. By default it lies beside the file.
     """
     path.parent.mkdir(parents=True, exist_ok=True)
     # Processes on different machines can have the same id.

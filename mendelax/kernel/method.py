@@ -28,17 +28,43 @@ class Method(eqx.Module):
     generator: ClassVar[str] = "threefry2x32"
 
     def specialise(self, sets: DataSets) -> "Method":
-        """The method to run on data of this kind. Runs before tracing; may raise `InputError`."""
+        """Choose a form of the method to suit the data. It runs once, before tracing.
+
+        Args:
+            sets: All the data sets that will be fitted.
+
+        Returns:
+            The method to run. By default, this one.
+
+        Raises:
+            InputError: If it cannot take data of this kind.
+        """
         return self
 
     def minimum_rows(self, sets: DataSets) -> int:
-        """Sets with fewer rows than this get a status and are not fitted."""
+        """The fewest rows that it can fit. Smaller sets get a status and no numbers.
+
+        Args:
+            sets: The data, for a limit that depends on the width of a column.
+        """
         return 1
 
     def maximum_rows(self, sets: DataSets) -> float:
-        """Sets with more rows than this get a status and are not fitted."""
+        """The most rows that it can fit. Larger sets get a status and no numbers.
+
+        Args:
+            sets: The data, for a limit that depends on the width of a column.
+        """
         return float("inf")
 
     def prepare(self, data: Data) -> Data:
-        """Add columns or constants that depend on the data alone. Runs once per set, traced."""
+        """Compute what depends on the data alone. It is traced, and runs once for each set.
+
+        Args:
+            data: One padded data set.
+
+        Returns:
+            The data that its other methods see, usually from `data.with_columns` or
+            `data.with_constants`.
+        """
         return data

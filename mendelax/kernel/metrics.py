@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+from jaxtyping import Bool, Float, Shaped
 
 from mendelax.findings import OK
 from mendelax.kernel.results import Results, element_name
@@ -23,9 +24,9 @@ class Scores:
         failed: There is no estimate. Such replicates are counted, and are not summarised.
     """
 
-    values: dict[str, np.ndarray]
-    status: np.ndarray
-    failed: np.ndarray
+    values: dict[str, Shaped[np.ndarray, "replicate ..."]]
+    status: Shaped[np.ndarray, " replicate"]
+    failed: Bool[np.ndarray, " replicate"]
 
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:
@@ -43,13 +44,21 @@ class Scores:
         )
 
     @property
-    def flagged(self) -> np.ndarray:
+    def flagged(self) -> Bool[np.ndarray, " replicate"]:
         """There is an estimate, with a bad status. Such replicates stay in the summaries."""
         return ~self.failed & (self.status != OK)
 
 
 def estimates(results: Results, truth: Mapping[str, np.ndarray]) -> Scores:
-    """`NAME_estimate`, `_se`, `_lower`, `_upper` and `_truth` for each scalar in `truth`."""
+    """Score fits by their estimates.
+
+    Args:
+        results: One fit for each replicate.
+        truth: By parameter, its true value in each.
+
+    Returns:
+        `NAME_estimate`, `_se`, `_lower`, `_upper` and `_truth` for each element of each parameter.
+    """
     values: dict[str, np.ndarray] = {}
     for name in (name for name in truth if name in results.summary):
         parts = {part: results.summary[name][part] for part in INTERVAL} | {"truth": truth[name]}
@@ -61,15 +70,36 @@ def estimates(results: Results, truth: Mapping[str, np.ndarray]) -> Scores:
     return Scores(values, results.status, np.asarray(~finite.all(axis=0)))
 
 
-def average(name: str, values: np.ndarray) -> dict[str, float]:
-    """The mean of one number per replicate, or the share that are true."""
+def average(name: str, values: Shaped[np.ndarray, " replicate"]) -> dict[str, float]:
+    """The mean of one number per replicate, or the share that are true.
+
+    Args:
+        name: What to call it.
+        values: The numbers.
+
+    Returns:
+        `NAME`, and its Monte Carlo error `NAME_mcse`.
+    """
     return {name: float(np.mean(values)), name + ERROR: _spread(values) / len(values) ** 0.5}
 
 
 def accuracy(
-    estimate: np.ndarray, lower: np.ndarray, upper: np.ndarray, truth: np.ndarray
+    estimate: Float[np.ndarray, " replicate"],
+    lower: Float[np.ndarray, " replicate"],
+    upper: Float[np.ndarray, " replicate"],
+    truth: Float[np.ndarray, " replicate"],
 ) -> dict[str, float]:
-    """Mean, SD, RMSE, coverage, rejection of zero, and bias. A missing interval covers nothing."""
+    """Judge one parameter's estimates and intervals against the truth.
+
+    Args:
+        estimate: The estimates.
+        lower: The intervals' lower ends. A missing interval covers nothing.
+        upper: Their upper ends.
+        truth: The true values.
+
+    Returns:
+        `mean`, `sd`, `rmse`, `coverage`, `rejection` of zero and `bias`, each with its `_mcse`.
+    """
     # These errors use the fourth moment: robust estimators are far from normal.
     variance_error = _spread((estimate - estimate.mean()) ** 2) / len(estimate) ** 0.5
     squared = average("", (estimate - truth) ** 2)

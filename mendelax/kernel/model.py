@@ -7,9 +7,17 @@ from typing import Any, ClassVar, NamedTuple
 
 import equinox as eqx
 from jax import Array
+from jaxtyping import Float, Shaped
 
-from mendelax.kernel.data import Data, Row
+from mendelax.kernel.data import Data, Flags, Row
 from mendelax.kernel.method import Method
+from mendelax.kernel.priors import Prior
+
+Parameters = dict[str, Array]
+"""Values by parameter name, on their own scale."""
+
+Summary = dict[str, dict[str, Array]]
+"""By parameter, its posterior `estimate`, `mean`, `se`, `median`, `lower` and `upper`."""
 
 
 @dataclass(frozen=True)
@@ -17,11 +25,12 @@ class ExactBlock:
     """Parameters drawn from their exact conditional distribution.
 
     Attributes:
+        names: The parameters that it draws.
         draw: `(key, parameters, data)` to the new values, by name.
     """
 
     names: Sequence[str]
-    draw: Callable[[Array, dict[str, Array], Data], dict[str, Array]]
+    draw: Callable[[Array, Parameters, Data], Parameters]
 
 
 @dataclass(frozen=True)
@@ -29,6 +38,7 @@ class KernelBlock:
     """Parameters moved by one step of a BlackJAX algorithm.
 
     Attributes:
+        names: The parameters that it moves.
         algorithm: Builds it from the conditional log density of these parameters, which takes
             them unconstrained, as one vector.
     """
@@ -40,13 +50,11 @@ class KernelBlock:
 GibbsBlock = ExactBlock | KernelBlock
 
 
-Parameters = dict[str, Array]
-
-
 class Starts(NamedTuple):
     """Places where the posterior may have a mode, stacked along the first axis.
 
     Attributes:
+        values: Every parameter, with the same number of starts.
         spreads: Rough posterior SDs there, on the unconstrained scale (the log of a positive
             parameter). With them, modes are found without derivatives, which compiles faster.
     """
@@ -61,79 +69,195 @@ class Model(Method):
     Attributes:
         point_estimate: The posterior "mean" or "median".
         described_draws: How many draws `describe_row` is averaged over.
+
+    Example:
+        ```python
+        class Mean(mx.Model):
+           columns = ("y",)
+
+           def parameters(self, data):
+               return {"mu": mx.priors.Normal(0.0, 10.0)}
+
+           def log_likelihood(self, p, row):
+               return mx.priors.Normal(p["mu"], 1.0).log_prob(row["y"])
+        ```
     """
 
     point_estimate: ClassVar[str] = "mean"
     described_draws: ClassVar[int] = 256
 
     @abstractmethod
-    def parameters(self, data: Data) -> dict[str, Any]:
-        """A prior for each parameter, which also gives its shape and support.
+    def parameters(self, data: Data) -> dict[str, Prior]:
+        """Declare the parameters. Each one's prior also gives its shape and support.
 
-        A prior is a distribution from `priors`, a `Flat`, a function from the earlier
-        parameters to either, or a `PerRow` of any of these.
+        Args:
+            data: The padded data set, for priors whose shape or scale follows it.
+
+        Returns:
+            By name, a distribution from `priors`, a `Flat`, a function from the earlier parameters
+            to either, or a `PerRow` of any of these.
         """
 
-    def log_likelihood(self, p: Parameters, row: Row) -> Array:
-        """The log likelihood of one row, which also holds the data set's constants."""
+    def log_likelihood(self, p: Parameters, row: Row) -> Float[Array, ""]:
+        """The log likelihood of one row. The kernel sums it over the real rows.
+
+        Args:
+            p: The parameters by name. A `PerRow` parameter has this row's value.
+            row: One row's columns, and the data set's constants.
+        """
         raise NotImplementedError
 
-    def joint_log_likelihood(self, p: Parameters, data: Data) -> Array:
-        """The whole log likelihood, in place of `log_likelihood`, if rows are not independent."""
+    def joint_log_likelihood(self, p: Parameters, data: Data) -> Float[Array, ""]:
+        """The whole log likelihood, in place of `log_likelihood`, if rows are not independent.
+
+        Args:
+            p: The parameters by name.
+            data: The padded data set. Leave its padding out with `data.sum` or `data.mask`.
+        """
         raise NotImplementedError
 
     def simulate(self, key: Array, p: Parameters, row: Row) -> Row:
-        """Draw the observed columns of one row."""
+        """Draw one row from the model, for predictive checks and calibration.
+
+        Args:
+            key: The source of its random numbers.
+            p: The parameters by name.
+            row: One row's columns, and the data set's constants.
+
+        Returns:
+            The observed columns only. The others keep their values.
+        """
         raise NotImplementedError
 
-    def simulate_jointly(self, key: Array, p: Parameters, data: Data) -> dict[str, Array]:
-        """Draw the observed columns whole, in place of `simulate`."""
+    def simulate_jointly(
+        self, key: Array, p: Parameters, data: Data
+    ) -> dict[str, Shaped[Array, "row ..."]]:
+        """Draw all the rows at once, in place of `simulate`.
+
+        Args:
+            key: The source of its random numbers.
+            p: The parameters by name.
+            data: The padded data set.
+
+        Returns:
+            The observed columns, each with `data.size` rows.
+        """
         raise NotImplementedError
 
-    def log_evidence(self, data: Data) -> Array:
-        """The log marginal likelihood in closed form. It replaces a sampler's estimate."""
+    def log_evidence(self, data: Data) -> Float[Array, ""]:
+        """The log marginal likelihood in closed form. It replaces a sampler's estimate.
+
+        Args:
+            data: The padded data set.
+        """
         raise NotImplementedError
 
     def starts(self, data: Data, key: Array) -> Starts | None:
-        """Starting values. Without them, samplers start from draws of the prior."""
+        """Say where samplers should start.
+
+        Args:
+            data: The padded data set.
+            key: The source of its random numbers.
+
+        Returns:
+            The starts, or None to start from draws of the prior.
+        """
         return None
 
     def blocks(self) -> Sequence[GibbsBlock]:
-        """Gibbs blocks, run in order. Parameters in no block are slice sampled."""
+        """Declare Gibbs updates.
+
+        Returns:
+            Blocks, which run in order. Parameters in no block are slice sampled.
+        """
         return ()
 
     def derived(self, p: Parameters, data: Data) -> Parameters:
-        """Functions of the parameters, which are summarised beside them."""
-        return {}
+        """Compute functions of the parameters, which are summarised beside them.
 
-    def describe_row(self, p: Parameters, row: Row) -> Row:
-        """Conditional means for one row, which are averaged over the posterior.
+        Args:
+            p: One draw of the parameters.
+            data: The padded data set.
 
-        Give `NAME_sd` beside `NAME`, its conditional SD, to get its posterior SD too.
+        Returns:
+            The quantities by name.
         """
         return {}
 
-    def describe_jointly(self, p: Parameters, data: Data) -> dict[str, Array]:
-        """The same for all rows at once, in place of `describe_row`."""
-        raise NotImplementedError
+    def describe_row(self, p: Parameters, row: Row) -> Row:
+        """Compute results for one row, which are averaged over the posterior.
 
-    def assess(self, draws: Parameters, weights: Array, data: Data) -> dict[str, Array]:
-        """Numbers about the whole fit, such as a DIC, from all its weighted draws."""
+        Args:
+            p: One draw of the parameters.
+            row: One row's columns, and the data set's constants.
+
+        Returns:
+            Means given `p`, by name. Give `NAME_sd` beside `NAME`, its SD given `p`, to get its
+            posterior SD too.
+        """
         return {}
 
-    def cautions(self, summary: dict[str, dict[str, Array]], data: Data) -> dict[str, Array]:
-        """By message, whether a correctly sampled posterior still needs a word in its status."""
+    def describe_jointly(self, p: Parameters, data: Data) -> dict[str, Shaped[Array, "row ..."]]:
+        """Compute results for all the rows at once, in place of `describe_row`.
+
+        Args:
+            p: One draw of the parameters.
+            data: The padded data set.
+
+        Returns:
+            Means given `p` by name, each with `data.size` rows.
+        """
+        raise NotImplementedError
+
+    def assess(
+        self, draws: Parameters, weights: Float[Array, " draw"], data: Data
+    ) -> dict[str, Array]:
+        """Compute numbers about the whole fit, such as a DIC.
+
+        Args:
+            draws: Each parameter and derived quantity, with the draws on its first axis.
+            weights: Those of the draws. They sum to one.
+            data: The padded data set.
+
+        Returns:
+            Statistics by name, which become columns of the results.
+        """
+        return {}
+
+    def cautions(self, summary: Summary, data: Data) -> Flags:
+        """Say why a posterior that was sampled correctly may still mislead.
+
+        Args:
+            summary: By parameter, its `estimate`, `mean`, `se`, `median`, `lower` and `upper`.
+            data: The padded data set.
+
+        Returns:
+            By "[code] message", whether it applies. Any that does replaces `ok` in the status.
+        """
         return {}
 
     def preferred_sampler(self) -> eqx.Module | str | None:
-        """What `auto` tries first: a `Sampler`, or its name."""
+        """Choose what `auto` tries first.
+
+        Returns:
+            A `Sampler` or its name, or None to let the model's shape decide.
+        """
         return None
 
     def for_calibration(self) -> "Model":
-        """This model with proper priors that do not depend on the observed values."""
+        """Give `check_model` a form of the model that data can be simulated from.
+
+        Returns:
+            This model, with proper priors that do not depend on the observed values.
+        """
         return self
 
 
 def defines(model: Model, hook: str) -> bool:
-    """Whether the model has its own version of an optional method."""
+    """Whether the model has its own version of an optional method.
+
+    Args:
+        model: Any model.
+        hook: The name of a method of `Model`, such as "simulate".
+    """
     return getattr(type(model), hook) is not getattr(Model, hook)

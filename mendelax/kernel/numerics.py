@@ -1,12 +1,13 @@
 """Traced building blocks of estimators: iteration, weighted quantiles and the bootstrap."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jaxtyping import Float, PyTree
 
 from mendelax.errors import InputError
 
@@ -22,6 +23,12 @@ def iterate(
     most_rounds: Array | int,
 ) -> tuple[State, Array]:
     """Apply `improve`, which also says how far it moved, until that is within `tolerance`.
+
+    Args:
+        improve: From a state to the next, and the distance between them.
+        start: Any tree of arrays.
+        tolerance: The distance at which to stop.
+        most_rounds: When to give up.
 
     Returns:
         The last state, and whether it converged. A NaN ends the iteration, unconverged.
@@ -44,8 +51,30 @@ def iterate(
 _SIGN_BIT = np.uint64(1 << 63)
 
 
-def crossing(values: Array, weights: Array, level: Array | float) -> Array:
-    """The smallest of the float64 `values` at which their cumulative weight reaches `level`."""
+def weighted_quantile(
+    values: Float[Array, " value"],
+    weights: Float[Array, " value"],
+    level: Float[Array, "*level"] | float,
+) -> Float[Array, "*level"]:
+    """The smallest value at which the cumulative weight reaches a level.
+
+    Args:
+        values: In any order.
+        weights: They need not sum to one.
+        level: One amount of weight, or a vector of them.
+
+    Returns:
+        One of `values` for each level.
+    """
+    if jnp.ndim(level) == 0 and values.dtype == jnp.float64:
+        return _select_without_sorting(values, weights, level)
+    ordered, weights = jax.lax.sort((values, weights), num_keys=1, is_stable=False)
+    below = (jnp.cumsum(weights) < jnp.asarray(level)[..., None]).sum(axis=-1)
+    return jnp.where(jnp.isfinite(weights.sum()), ordered.at[below].get(mode="clip"), jnp.nan)
+
+
+def _select_without_sorting(values: Array, weights: Array, level: Array | float) -> Array:
+    """XLA sorts slowly, which would be most of the cost of a bootstrap."""
     bits = jax.lax.bitcast_convert_type(values, jnp.uint64)
     # Integers in the order of the floats, so that the answer can be built bit by bit.
     keys = jnp.where(bits >= _SIGN_BIT, ~bits, bits | _SIGN_BIT)
@@ -59,13 +88,15 @@ def crossing(values: Array, weights: Array, level: Array | float) -> Array:
     return jax.lax.bitcast_convert_type(bits, jnp.float64)
 
 
-def weighted_median(values: Array, weights: Array) -> Array:
+def weighted_median(
+    values: Float[Array, " value"], weights: Float[Array, " value"]
+) -> Float[Array, ""]:
     """Place each value at the middle of its weight, and interpolate at one half.
 
     The weights sum to one; equal weights give the ordinary median. Tied values share their
     weights equally, so that their order cannot matter.
     """
-    centre = crossing(values, weights, 0.5)
+    centre = weighted_quantile(values, weights, 0.5)
     offsets, used = values - centre, weights > 0
     tied = used & (offsets == 0)
     below, held, ties = sums(jnp.where(offsets < 0, weights, 0), tied * weights, tied * 1.0)
@@ -81,17 +112,18 @@ def weighted_median(values: Array, weights: Array) -> Array:
     )
 
 
-def sums(*terms: Array) -> tuple[Array, ...]:
+def sums(*terms: Float[Array, " value"]) -> tuple[Float[Array, ""], ...]:
     """Sum float64 vectors in one pass, which compiles as one kernel and not two for each."""
     zeros = (np.float64(0),) * len(terms)
     return jax.lax.reduce(terms, zeros, lambda a, b: tuple(map(jnp.add, a, b)), (0,))
 
 
-BLOCK = 64
+_RESAMPLES_AT_ONCE = 64
 _FEWEST_RESAMPLES = 50
 
 
 def check_resamples(setting: str, count: int, most: int = 100_000) -> None:
+    """Refuse too few or too many resamples. `setting` is the option's name, for the message."""
     if not _FEWEST_RESAMPLES <= count <= most:
         raise InputError(f"{setting} is {count}; give from {_FEWEST_RESAMPLES} to {most:,}.")
 
@@ -102,15 +134,18 @@ def normal_noise(key: Array, shape: tuple[int, ...]) -> Array:
 
 
 def bootstrap(
-    statistic: Callable[[Array, Array], Any], key: Array, shape: tuple[int, ...], resamples: int
-) -> tuple[Any, Any]:
+    statistic: Callable[[Array, Array], PyTree], key: Array, shape: tuple[int, ...], resamples: int
+) -> tuple[PyTree, PyTree]:
     """Evaluate `statistic(noise, lane)` with no noise, and on each resample.
 
     Both come from one call site, which halves the time to compile.
 
     Args:
-        statistic: Takes standard normal draws of `shape`, variants first, and its place in the
+        statistic: Takes standard normal draws of `shape`, rows first, and its place in the
             block as a fraction of one.
+        key: The source of the draws.
+        shape: That of one resample's draws.
+        resamples: How many to make.
 
     Returns:
         The results of a whole block without noise, and those of the resamples.
@@ -118,12 +153,14 @@ def bootstrap(
 
     # Drawing for the next block makes XLA store the draws. It would otherwise repeat them inside
     # every kernel that reads them, at several times the cost.
-    def block(noise: Array, key: Array) -> tuple[Array, Any]:
-        found = jax.vmap(statistic, in_axes=(-1, 0))(noise, jnp.arange(BLOCK) / BLOCK)
+    def block(noise: Array, key: Array) -> tuple[Array, PyTree]:
+        found = jax.vmap(statistic, in_axes=(-1, 0))(
+            noise, jnp.arange(_RESAMPLES_AT_ONCE) / _RESAMPLES_AT_ONCE
+        )
         return normal_noise(key, noise.shape), found
 
-    keys = jax.random.split(key, 1 + -(-resamples // BLOCK))
-    _, found = jax.lax.scan(block, jnp.zeros((*shape, BLOCK)), keys)
+    keys = jax.random.split(key, 1 + -(-resamples // _RESAMPLES_AT_ONCE))
+    _, found = jax.lax.scan(block, jnp.zeros((*shape, _RESAMPLES_AT_ONCE)), keys)
     return (
         jax.tree.map(lambda each: each[0], found),
         jax.tree.map(lambda each: each[1:].reshape(-1, *each.shape[2:])[:resamples], found),

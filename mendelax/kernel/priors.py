@@ -3,27 +3,47 @@
 NumPyro is imported on first use, so that a run from a stored program never pays for it.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from importlib import import_module
-from typing import Any
+from typing import Any, Protocol
+
+from jaxtyping import Array, ArrayLike
 
 
 @dataclass(frozen=True)
 class Flat:
     """An improper flat prior on the real line. A model that has one has no evidence.
 
-    `centre` and `scale` only tell samplers where to start looking, and give the shape.
+    Attributes:
+        centre: Where samplers start looking. With `scale`, it gives the parameter's shape.
+        scale: How widely they look at first. Neither changes the posterior.
     """
 
-    centre: Any = 0.0
-    scale: Any = 1.0
+    centre: ArrayLike = 0.0
+    scale: ArrayLike = 1.0
 
 
 @dataclass(frozen=True)
 class PerRow:
-    """A parameter with one independent value per row. The likelihood sees its row's value."""
+    """A parameter with one independent value per row. The likelihood sees its row's value.
 
-    prior: Any
+    Attributes:
+        prior: That of one row's value. It must be proper.
+    """
+
+    prior: "Prior"
+
+
+class ProperPrior(Protocol):
+    """Any distribution of NumPyro's, described here so that annotations need not import it."""
+
+    def log_prob(self, value: ArrayLike) -> Array:
+        """The log density at `value`."""
+
+
+Prior = ProperPrior | Flat | PerRow | Callable[[dict[str, Array]], ProperPrior | Flat]
+"""What a parameter may be given. A function takes the values of the parameters before it."""
 
 
 def __getattr__(name: str) -> Any:

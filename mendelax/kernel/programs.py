@@ -11,17 +11,18 @@ from typing import Any, cast
 import equinox as eqx
 import jax
 import numpy as np
-from jaxtyping import PyTree
+from jax import Array
+from jaxtyping import PyTree, UInt32
 
 from mendelax.kernel import cache, lapack
-from mendelax.kernel.data import Data
+from mendelax.kernel.data import Data, PaddedChunk
 from mendelax.kernel.task import Output, Task
 
-Program = Callable[[dict[str, Any], np.ndarray], Output]
+Program = Callable[[PaddedChunk, UInt32[np.ndarray, "lane 2"]], Output]
 
-_compiled: dict[Any, Any] = {}
+_compiled: dict[tuple, jax.stages.Compiled] = {}
 # Batches that run side by side often want the same program, and only one should compile it.
-_compiling: dict[Any, threading.Lock] = {}
+_compiling: dict[tuple, threading.Lock] = {}
 _tracing = threading.Lock()
 
 
@@ -29,7 +30,7 @@ class TwoPartTask(Task):
     """A task that ends in NumPy, where XLA would be slow to compile or to run the rest."""
 
     @abstractmethod
-    def complete(self, output: Any) -> Output:
+    def complete(self, output: PyTree) -> Output:
         """Turn what the program made of a chunk into its output. Runs on the chunk's thread."""
 
 
@@ -38,19 +39,30 @@ def compiled_count() -> int:
     return len(_compiled)
 
 
-def program_for(task: Task, chunk: dict[str, Any], keys: np.ndarray, device: Any) -> Program:
-    """A function that runs `task` on chunks shaped like this one."""
+def program_for(task: Task, chunk: PaddedChunk, keys: np.ndarray, device: jax.Device) -> Program:
+    """Compile a task, unless this process or the cache on disk has done so already.
+
+    Args:
+        task: Arrays among its fields are arguments of the program, and other fields are fixed in
+            it.
+        chunk: An example of the data, which gives their shapes.
+        keys: An example of the raw random keys, one for each lane.
+        device: Where it will run.
+
+    Returns:
+        A function that runs `task` on any chunk and keys of these shapes.
+    """
     arrays, static = eqx.partition(task, eqx.is_array)
     leaves, structure = jax.tree.flatten(arrays)
-    wide = task.method.precision == "float64"
+    in_float64 = task.method.precision == "float64"
 
-    def one_lane(leaves: list[Any], lane: dict[str, Any], key: Any) -> Any:
+    def one_lane(leaves: list[Array], lane: PyTree, key: Array) -> PyTree:
         whole = eqx.combine(jax.tree.unflatten(structure, leaves), static)
         output = whole(Data(**lane), jax.random.wrap_key_data(key, impl=task.method.generator))
         # JAX sorts the keys of plain dicts, and tables should keep the order of declaration.
         return {name: OrderedDict(part) for name, part in cast(dict, output).items()}
 
-    def many_lanes(leaves: list[Any], chunk: dict[str, Any], keys: Any) -> Output:
+    def many_lanes(leaves: list[Array], chunk: PaddedChunk, keys: Array) -> Output:
         # A GPU would otherwise multiply float32 matrices with ten bits of mantissa.
         with jax.default_matmul_precision("highest"):
             if len(keys) > 1:
@@ -64,13 +76,13 @@ def program_for(task: Task, chunk: dict[str, Any], keys: np.ndarray, device: Any
     with _compiling.setdefault(identity, threading.Lock()):
         if identity not in _compiled:
             stored_as = f"{layout} {options} {shapes} {device.platform}" if _is_ours(task) else None
-            with jax.enable_x64(wide), jax.default_device(device):
+            with jax.enable_x64(in_float64), jax.default_device(device):
                 arguments, name = (leaves, chunk, keys), type(task.method).__name__
                 _compiled[identity] = _compile(many_lanes, arguments, device, name, stored_as)
     executable = _compiled[identity]
 
-    def run(chunk: dict[str, Any], keys: np.ndarray) -> Output:
-        with jax.enable_x64(wide), jax.default_device(device):
+    def run(chunk: PaddedChunk, keys: np.ndarray) -> Output:
+        with jax.enable_x64(in_float64), jax.default_device(device):
             output = jax.tree.map(np.asarray, executable(leaves, chunk, keys))
         return task.complete(output) if isinstance(task, TwoPartTask) else output
 
@@ -112,9 +124,7 @@ def _compile(
     return compile_with(lowered, options)
 
 
-def compile_with(
-    lowered: jax.stages.Lowered, options: Mapping[str, str | int]
-) -> jax.stages.Compiled:
+def compile_with(lowered: jax.stages.Lowered, options: Mapping[str, Any]) -> jax.stages.Compiled:
     """Compile with those of the XLA options that this version of JAX accepts.
 
     Args:
@@ -131,7 +141,7 @@ def compile_with(
 
 
 @functools.cache
-def _is_accepted(option: str, value: str | int) -> bool:
+def _is_accepted(option: str, value: Any) -> bool:
     try:
         jax.jit(abs).lower(0.0).compile({option: value})
     except Exception:
@@ -139,7 +149,7 @@ def _is_accepted(option: str, value: str | int) -> bool:
     return True
 
 
-def _is_ours(value: Any) -> bool:
+def _is_ours(value: object) -> bool:
     """Whether all the code behind `value` is in this package.
 
     Only then can a stored trace be known to be current: outside code may read any file or

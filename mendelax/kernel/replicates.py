@@ -29,8 +29,17 @@ _ROWS_PER_CHUNK = 1 << 21
 _GENERATING = 1 << 31
 
 
-def cells_of(name: str, design: Any, settings: Mapping[str, Any]) -> list[Design]:
-    """Every combination of the settings' values. A class starts from its grid; an instance not."""
+def cells_of(name: str, design: Design | type[Design], settings: Mapping[str, Any]) -> list[Design]:
+    """A design's cells: every combination of its settings' values.
+
+    Args:
+        name: The design's name, which may prefix its settings.
+        design: A class starts from its grid, and an instance from its own values.
+        settings: The user's. Each may list several values.
+
+    Raises:
+        InputError: If a value is wrong, or there would be too many cells.
+    """
     hints = typing.get_type_hints(design if isinstance(design, type) else type(design))
     grid = {} if isinstance(design, Design) else dict(design.grid)
     for key, given in settings_for(name, design, settings).items():
@@ -60,7 +69,16 @@ def chunk_size(cell: Design) -> int:
 
 
 def generate(cell: Design, numbers: range, engine: Engine) -> Batch:
-    """These replicates. Each depends only on the seed, the cell and its own number."""
+    """Draw replicates. Each depends only on the seed, the cell and its own number.
+
+    Args:
+        cell: The design, with one value for each setting.
+        numbers: Which replicates, counting from zero.
+        engine: Gives the seed and the device.
+
+    Returns:
+        Their data sets and truths.
+    """
     # Rounding depends on a program's width and on a lane's place in it, so both are kept fixed.
     device = choose_devices(engine.device)[0]
     width = min(lanes_per_chunk(device, cell.footprint(), _ROWS_PER_CHUNK), _MOST_AT_ONCE)
@@ -167,7 +185,7 @@ def _identity(cell: Design) -> str:
     return f"{type(cell).__name__} {sorted(plain.items())}"
 
 
-def _values(given: Any) -> tuple[Any, ...]:
+def _values(given: object) -> tuple[object, ...]:
     if isinstance(given, str):
         return tuple(given.split(","))
     return tuple(given) if isinstance(given, list | tuple | range | np.ndarray) else (given,)

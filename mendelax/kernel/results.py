@@ -2,12 +2,12 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
-from typing import Any
 
 import numpy as np
+from jaxtyping import Bool
 
 from mendelax.findings import OK, Finding, doubt, split_code, with_doubt
-from mendelax.kernel.data import DataSets
+from mendelax.kernel.data import DataSets, Lanes
 from mendelax.kernel.task import Output, Task
 
 
@@ -17,7 +17,9 @@ class Results:
     Attributes:
         summary: By parameter and statistic, arrays whose first axis runs over data sets.
         statistics: By name, arrays whose first axis runs over data sets.
-        row_summary, per_row: Arrays whose first axis runs over the rows of all the sets.
+        row_summary: Like `summary`, for parameters with a value per row. The first axis runs over
+            the rows of all the sets.
+        per_row: By name, other arrays along those rows.
         detail: Per data set, its draws or curves, if they were asked for.
         status: Per data set, "ok" or why the fit cannot be trusted.
         codes: The code of each message that a status may hold.
@@ -30,13 +32,22 @@ class Results:
         self.row_summary: dict[str, dict[str, np.ndarray]] = {}
         self.statistics: dict[str, np.ndarray] = {}
         self.per_row: dict[str, np.ndarray] = {}
-        self.detail: list[dict[str, Any] | None] = [None] * len(sets)
+        self.detail: list[dict[str, np.ndarray] | None] = [None] * len(sets)
         self.status = np.full(len(sets), OK, dtype=object)
         self.codes: dict[str, str] = {}
         self.sampler = np.full(len(sets), "", dtype=object)
 
-    def record(self, task: Task, lanes: np.ndarray, output: Output) -> np.ndarray:
-        """Store a chunk, replacing any earlier try. Return which lanes deserve a harder one."""
+    def record(self, task: Task, lanes: Lanes, output: Output) -> Bool[np.ndarray, " lane"]:
+        """Store a chunk, replacing any earlier try.
+
+        Args:
+            task: What made it.
+            lanes: The positions of its data sets.
+            output: Their outputs, stacked along the first axis.
+
+        Returns:
+            Which of them have problems that a harder try may mend.
+        """
         sizes = self.sets.sizes[lanes]
         for name, summary in output["summary"].items():
             store = self.summary.setdefault(name, {})
@@ -54,7 +65,13 @@ class Results:
         return np.any([np.zeros(len(lanes), bool), *output["problems"].values()], axis=0)
 
     def flag(self, lanes: np.ndarray, code: str, message: str) -> None:
-        """Add a message to the status of some data sets, given by position or by a mask."""
+        """Add a doubt to the status of some data sets.
+
+        Args:
+            lanes: Their positions, or a mask.
+            code: The finding's stable name.
+            message: What the status will say.
+        """
         if len(earlier := self.status[lanes]):
             self.codes[message.removesuffix(".")] = code
             self.status[lanes] = [with_doubt(status, message) for status in earlier]
@@ -82,9 +99,7 @@ class Results:
                 found.append(doubt(code, message, name + share))
         return found
 
-    def _record_rows(
-        self, task: Task, lanes: np.ndarray, sizes: np.ndarray, output: Output
-    ) -> None:
+    def _record_rows(self, task: Task, lanes: Lanes, sizes: np.ndarray, output: Output) -> None:
         positions = np.arange(sizes.max())
         real = positions < sizes[:, None]
         rows = (self.sets.starts[lanes, None] + positions)[real]

@@ -13,11 +13,21 @@ _WORDS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0"
 
 
 def option_names(module: Any) -> list[str]:
+    """The fields of a dataclass, or of an instance of one, that users can set."""
     return [field.name for field in dataclasses.fields(module) if field.init]
 
 
-def settings_for(name: str, module: Any, settings: Mapping[str, Any]) -> dict[str, Any]:
-    """The settings that `module` takes. `NAME.key` is for it alone, and wins over `key`."""
+def settings_for(name: str, module: Any, settings: Mapping[str, object]) -> dict[str, Any]:
+    """Pick out the settings that one method, sampler or design takes.
+
+    Args:
+        name: Its name. `NAME.key` is for it alone, and wins over `key`.
+        module: Its class, or an instance.
+        settings: All the user's settings.
+
+    Returns:
+        Values by field name, not yet converted.
+    """
     chosen = {}
     for option in option_names(module):
         for key in (option, *(f"{owner}.{option}" for owner in _owners(name, module))):
@@ -26,8 +36,20 @@ def settings_for(name: str, module: Any, settings: Mapping[str, Any]) -> dict[st
     return chosen
 
 
-def configure(name: str, module: Any, settings: Mapping[str, Any]) -> Any:
-    """An instance of `module`, a class or an instance, with its settings applied."""
+def configure(name: str, module: Any, settings: Mapping[str, object]) -> Any:
+    """Apply the user's settings to a method, sampler or design.
+
+    Args:
+        name: Its name, which may prefix its settings.
+        module: Its class, or an instance whose values are the defaults.
+        settings: All the user's settings. Text is converted to each field's type.
+
+    Returns:
+        An instance.
+
+    Raises:
+        InputError: If a value is wrong, or a field with no default has none.
+    """
     kind = module if isinstance(module, type) else type(module)
     chosen = settings_for(name, module, settings)
     hints = typing.get_type_hints(kind) if chosen else {}
@@ -41,7 +63,7 @@ def configure(name: str, module: Any, settings: Mapping[str, Any]) -> Any:
     return kind(**values)
 
 
-def check_all_used(settings: Mapping[str, Any], modules: Sequence[tuple[str, Any]]) -> None:
+def check_all_used(settings: Mapping[str, object], modules: Sequence[tuple[str, Any]]) -> None:
     """Refuse a setting that none of the named modules takes."""
     known = [
         f"{owner}.{option}"
@@ -53,13 +75,24 @@ def check_all_used(settings: Mapping[str, Any], modules: Sequence[tuple[str, Any
     for key in settings:
         if key not in accepted:
             choices = ", ".join(dict.fromkeys(known)) or "none"
-            raise InputError(f"Nothing in this run has a setting {key!r}. Available: {choices}.")
+            raise InputError(
+                f"Nothing in this run has a setting {key!r}. Available: {choices}.",
+                "unknown-setting",
+            )
 
 
 def require(condition: bool, message: str) -> None:
-    """Refuse an option's value; for use in `__check_init__`."""
+    """Refuse an option's value; for use in `__check_init__`.
+
+    Args:
+        condition: What must hold.
+        message: Names the option and the values that it may have.
+
+    Raises:
+        InputError: If it does not hold.
+    """
     if not condition:
-        raise InputError(message)
+        raise InputError(message, "bad-setting")
 
 
 def _owners(name: str, module: Any) -> tuple[str, str]:
@@ -71,7 +104,9 @@ def _convert(key: str, hint: Any, value: Any) -> Any:
     try:
         return _parse(hint, value)
     except (TypeError, ValueError, KeyError):
-        raise InputError(f"The setting {key} is {value!r}; give {_describe(hint)}.") from None
+        raise InputError(
+            f"The setting {key} is {value!r}; give {_describe(hint)}.", "bad-setting"
+        ) from None
 
 
 def _parse(hint: Any, value: Any) -> Any:

@@ -20,7 +20,7 @@ class Output(TypedDict):
         statistics: Numbers about the whole fit.
         per_row: Arrays whose first axis runs over rows.
         detail: Bulky arrays such as draws and curves.
-        problems: By message, whether it applies. A harder try may mend these.
+        problems: By "[code] message", whether it applies. A harder try may mend these.
         cautions: The same, for what no further try can mend.
     """
 
@@ -46,12 +46,19 @@ class Buckets(NamedTuple):
 
 
 class Task(eqx.Module):
-    """A pure function from one data set and a key to an `Output`."""
+    """A pure function from one data set and a key to an `Output`.
+
+    The engine traces it once for each shape, and runs it on many data sets at a time.
+
+    Attributes:
+        method: The model or estimator, which says what columns and precision it needs.
+    """
 
     method: eqx.AbstractVar[Method]
 
     @abstractmethod
-    def __call__(self, data: Data, key: Array) -> Output: ...
+    def __call__(self, data: Data, key: Array) -> Output:
+        """Fit one padded data set, with `key` as the source of all random numbers."""
 
     @property
     @abstractmethod
@@ -60,7 +67,8 @@ class Task(eqx.Module):
 
     @property
     @abstractmethod
-    def buckets(self) -> Buckets: ...
+    def buckets(self) -> Buckets:
+        """The sizes that its data sets are padded to. Each is compiled separately."""
 
     @abstractmethod
     def footprint(self, rows: int) -> int:
@@ -68,4 +76,11 @@ class Task(eqx.Module):
 
     @abstractmethod
     def finish(self, summary: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-        """Complete one parameter's summary on the host, where tiny p-values do not underflow."""
+        """Complete one parameter's summary on the host, where tiny p-values do not underflow.
+
+        Args:
+            summary: By statistic, arrays whose first axis runs over lanes.
+
+        Returns:
+            The statistics that users see.
+        """

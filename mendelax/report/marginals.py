@@ -26,8 +26,7 @@ class Marginal:
         return cls(values[order], weights[order] / weights[order].sum())
 
     def quantiles(self, *levels: float) -> np.ndarray:
-        positions = np.searchsorted(np.cumsum(self.weights), levels)
-        return self.values[np.minimum(positions, len(self.values) - 1)]
+        return np.quantile(self.values, levels, weights=self.weights, method="inverted_cdf")
 
     @property
     def is_whole(self) -> bool:

@@ -25,6 +25,9 @@ class Fitter:
     """A method, ready to run.
 
     Attributes:
+        name: What messages call it.
+        method: The model or estimator, specialised to the data.
+        engine: Runs it.
         samplers: To try in turn; none for an estimator.
         reason: Why the first was chosen.
         only: The parameters to summarise, if not all.
@@ -48,6 +51,17 @@ class Fitter:
         settings: Mapping[str, Any],
         only: tuple[str, ...] | None = None,
     ) -> "Fitter":
+        """Specialise a method to the data, and choose its samplers.
+
+        Args:
+            name: What messages call it.
+            method: A model or an estimator, with its settings applied.
+            sets: The data, or some like them.
+            engine: Runs it.
+            sampler: A `Sampler`, its name, or "auto". An estimator ignores it.
+            settings: The user's, from which the samplers take theirs.
+            only: The parameters to summarise, if not all.
+        """
         method = method.specialise(sets)
         if not isinstance(method, Model):
             return cls(name, method, engine)
@@ -56,9 +70,21 @@ class Fitter:
         return cls(name, method, engine, samplers, reason, only)
 
     def run(self, sets: DataSets, *, detail: bool = False, per_row: bool = False) -> Results:
-        """Fit every set. `detail` keeps draws or curves, and `per_row` the results for each row."""
+        """Fit every data set.
+
+        Args:
+            sets: The data.
+            detail: Keep each fit's draws or curves.
+            per_row: Compute the results for each row.
+
+        Returns:
+            A fit for each set, or a status that says why there is none.
+
+        Raises:
+            InputError: If the method asks for a column that the data lack.
+        """
         with _naming_missing_columns(self.name, sets):
-            return self.engine.run(self._ladder(detail, per_row), sets)
+            return self.engine.run(self._tasks(detail, per_row), sets)
 
     def describe(self, results: Results) -> str | None:
         """Which samplers made these results, and why."""
@@ -72,7 +98,7 @@ class Fitter:
             note += f"; {moved:,} of {len(results.sampler):,} failed its checks and went to {other}"
         return note + "."
 
-    def _ladder(self, detail: bool, per_row: bool) -> Sequence[Task]:
+    def _tasks(self, detail: bool, per_row: bool) -> Sequence[Task]:
         if isinstance(self.method, Estimator):
             return [EstimatorTask(self.method, detail or per_row)]
         assert isinstance(self.method, Model)

@@ -5,14 +5,15 @@ that depends on units, and warm-up and sampling are one loop that compiles once.
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jaxtyping import Bool, Float, PyTree
 
-from mendelax.kernel.density import Density
+from mendelax.kernel.density import Density, Position
 from mendelax.kernel.settings import require
 from mendelax.samplers.gaussians import Frame
 from mendelax.samplers.modes import find_modes, starting_positions
@@ -25,30 +26,39 @@ _WINDOW_ENDS = (0.06, 0.125, 0.25, 0.45, 0.8)
 
 
 class Phase(NamedTuple):
-    """What a segment may do: tune at all, and start afresh because the frame has just changed."""
+    """What a segment may do.
 
-    warming: Array
-    restart: Array
+    Attributes:
+        warming: Tune the sampler.
+        restart: Start tuning afresh, because the scale has just been refitted.
+    """
+
+    warming: Bool[Array, ""]
+    restart: Bool[Array, ""]
 
 
 class Segment(NamedTuple):
     """`SEGMENT` steps of one chain, and counts of what happened in them."""
 
-    positions: Array
-    tuning: Any
+    positions: Float[Array, "step dimension"]
+    tuning: PyTree
     events: dict[str, Array]
 
 
-Advance = Callable[[Array, Array, Frame, Any, Phase], Segment]
+Advance = Callable[[Array, Position, Frame, PyTree, Phase], Segment]
+"""Moves one chain, given a key, its position, the scale, its tuning and the phase."""
 
 
 class _Window(NamedTuple):
+    """What has been seen since the scale was last refitted, in standard coordinates."""
+
     steps: Array
     sums: Array
     products: Array
 
 
 def check_lengths(name: str, chains: int, warmup: int, draws: int) -> None:
+    """Refuse the settings of the sampler `name` if its chains would be too few, short or long."""
     require(chains >= 2, f"{name}.chains must be at least 2, so that they can be compared.")
     require(warmup >= 100 and draws >= 100, f"{name}.warmup and {name}.draws must be at least 100.")
     require(
@@ -57,10 +67,20 @@ def check_lengths(name: str, chains: int, warmup: int, draws: int) -> None:
     )
 
 
-def start_chains(density: Density, key: Array, chains: int) -> tuple[Array, Frame]:
+def start_chains(
+    density: Density, key: Array, chains: int
+) -> tuple[Float[Array, "chain dimension"], Frame]:
     """Scatter the chains around the main mode, and put the last at a rival one if there is any.
 
     A chain that cannot leave the rival then shows in R-hat.
+
+    Args:
+        density: The posterior.
+        key: The source of the scatter.
+        chains: How many there are.
+
+    Returns:
+        Their first positions, and a first guess at the posterior's scale.
     """
     start_key, scatter_key = jax.random.split(key)
     starts, spreads = starting_positions(density, start_key)
@@ -84,12 +104,24 @@ def start_chains(density: Density, key: Array, chains: int) -> tuple[Array, Fram
 def run_chains(
     advance: Advance,
     key: Array,
-    start: tuple[Array, Frame],
-    tuning: Any,
+    start: tuple[Float[Array, "chain dimension"], Frame],
+    tuning: PyTree,
     warmup: int,
     draws: int,
-) -> tuple[Array, dict[str, Array]]:
-    """The draws after warm-up, chain after chain, and the total of each event among them."""
+) -> tuple[Float[Array, "draw dimension"], dict[str, Array]]:
+    """Warm the chains up and sample.
+
+    Args:
+        advance: Moves one chain by `SEGMENT` steps.
+        key: The source of all their random numbers.
+        start: What `start_chains` returned.
+        tuning: The first state of whatever `advance` tunes. Each chain gets a copy.
+        warmup: Steps to discard from each chain.
+        draws: Steps to keep from each.
+
+    Returns:
+        The draws, chain after chain, and the total of each event among them.
+    """
     positions, frame = start
     chains, dimension = positions.shape
     warm, kept = -(-warmup // SEGMENT), -(-draws // SEGMENT)
@@ -98,7 +130,7 @@ def run_chains(
     phases = Phase(jnp.asarray(index < warm), jnp.roll(refits, 1))
     empty = _Window(jnp.zeros(()), jnp.zeros_like(positions), jnp.zeros_like(frame.factor))
 
-    def one_segment(state: Any, plan: Any) -> tuple[Any, Any]:
+    def one_segment(state: tuple, plan: tuple) -> tuple[tuple, tuple]:
         (positions, frame, tuning, window), (key, phase, refit) = state, plan
         segment = jax.vmap(advance, in_axes=(0, 0, None, 0, None))(
             jax.random.split(key, chains), positions, frame, tuning, phase
@@ -117,7 +149,7 @@ def run_chains(
     return by_chain.reshape(-1, dimension), jax.tree.map(lambda x: x[warm:].sum(), events)
 
 
-def _observe(window: _Window, standard: Array) -> _Window:
+def _observe(window: _Window, standard: Float[Array, "chain step dimension"]) -> _Window:
     flat = standard.reshape(-1, standard.shape[-1])
     products = flat.T @ flat if window.products.ndim == 2 else (flat**2).sum(axis=0)
     return _Window(
@@ -133,8 +165,8 @@ def _refit(frame: Frame, window: _Window) -> Frame:
     if frame.is_dense:
         covariance = window.products / total - means.T @ means / len(means)
         variances = jnp.maximum(jnp.diag(covariance), floor)
-        trust = total / (total + 10 * len(variances))
-        blend = trust * covariance + (1 - trust) * jnp.diag(variances)
+        weight = total / (total + 10 * len(variances))
+        blend = weight * covariance + (1 - weight) * jnp.diag(variances)
         factor = frame.factor @ jnp.linalg.cholesky(blend)
     else:
         variances = window.products / total - (means**2).mean(axis=0)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from jax import Array
+from jaxtyping import Float, Shaped
 from scipy import fft
 from scipy.special import ndtri
 
@@ -15,20 +16,31 @@ from mendelax.kernel.density import Density
 _COLUMNS_AT_ONCE = 64
 _BATCHES = 10
 
+_ByColumn = Float[np.ndarray, "column chain draw"]
+
 
 class Mixing(NamedTuple):
-    """The effective sample size and split R-hat of each element. A constant mixes perfectly."""
+    """The effective sample size and split R-hat of each element. A constant counts as mixed."""
 
     ess: np.ndarray
     rhat: np.ndarray
 
     def mcse(self, draws: np.ndarray) -> np.ndarray:
-        """The Monte Carlo error of the means of the draws that were judged."""
+        """The Monte Carlo error of the means of the draws that were checked."""
         return np.sqrt(draws.var(axis=(0, 1)) / self.ess)
 
 
-def mixing_of(draws: np.ndarray, ranked: bool = False) -> Mixing:
-    """Judge (chain, draw, ...) by its means, or if `ranked`, by its bulk and its tails."""
+def mixing_of(draws: Float[np.ndarray, "chain draw ..."], ranked: bool = False) -> Mixing:
+    """The effective sample size and split R-hat of Markov chains.
+
+    Args:
+        draws: Of any number of quantities.
+        ranked: Judge their ranks, for the bulk ESS and the larger of the bulk and folded R-hats.
+            Otherwise the ESS is that of the mean.
+
+    Returns:
+        Both, shaped like one draw.
+    """
     chains, half = len(draws), draws.shape[1] // 2
     if draws.shape[1] % 2:
         draws = np.delete(draws, half, axis=1)
@@ -45,7 +57,7 @@ def mixing_of(draws: np.ndarray, ranked: bool = False) -> Mixing:
     return Mixing(*found.reshape(2, *draws.shape[2:]))
 
 
-def halves_gap(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def halves_gap(draws: Float[np.ndarray, "chain draw ..."]) -> tuple[np.ndarray, np.ndarray]:
     """How far the means of the chains' two halves lie apart, and its error from batch means."""
     size = draws.shape[1] // (2 * _BATCHES)
     batches = draws[:, : 2 * _BATCHES * size].reshape(-1, 2, _BATCHES, size, *draws.shape[2:])
@@ -54,7 +66,7 @@ def halves_gap(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return np.abs(first - second), np.sqrt(means.var(axis=1, ddof=1).sum(axis=0) / _BATCHES)
 
 
-def _normal_scores(values: np.ndarray) -> np.ndarray:
+def _normal_scores(values: _ByColumn) -> np.ndarray:
     """Ties share their mean rank. `scipy.stats.rankdata` does the same in five times as long."""
     flat = values.reshape(len(values), -1)
     count, order = flat.shape[1], flat.argsort(axis=1)
@@ -68,23 +80,23 @@ def _normal_scores(values: np.ndarray) -> np.ndarray:
     return np.where(np.isnan(flat), np.nan, scores).reshape(values.shape)
 
 
-def _variances(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Within the chains of (column, chain, draw), and over all of them."""
+def _variances(values: _ByColumn) -> tuple[np.ndarray, np.ndarray]:
+    """The variance within the chains, and over all of them."""
     within = values.var(axis=2, ddof=1).mean(axis=1)
     return within, within * (1 - 1 / values.shape[2]) + values.mean(axis=2).var(axis=1, ddof=1)
 
 
-def _is_constant(values: np.ndarray) -> np.ndarray:
+def _is_constant(values: _ByColumn) -> np.ndarray:
     return np.ptp(values, axis=(1, 2)) == 0
 
 
-def _rhat(values: np.ndarray) -> np.ndarray:
+def _rhat(values: _ByColumn) -> np.ndarray:
     within, total = _variances(values)
     with np.errstate(divide="ignore", invalid="ignore"):
         return np.where(_is_constant(values), 1, np.sqrt(total / within))
 
 
-def _ess(values: np.ndarray) -> np.ndarray:
+def _ess(values: _ByColumn) -> np.ndarray:
     """Geyer's initial monotone sequence. It is never above the number of draws."""
     (within, total), length = _variances(values), values.shape[2]
     padded = fft.next_fast_len(2 * length, real=True)
@@ -108,6 +120,14 @@ _BOUNDS = {
 
 
 def failed_checks(checks: dict[str, Any]) -> dict[str, Any]:
+    """Compare diagnostics with their bounds. A NaN fails.
+
+    Args:
+        checks: Any of `least_ess`, `worst_rhat`, and the same ending in `_per_row`.
+
+    Returns:
+        By "[code] message", whether each failed.
+    """
     failed = {}
     for name, value in checks.items():
         bound, scope = _BOUNDS[name], " for some rows" * name.endswith("_per_row")
@@ -118,8 +138,21 @@ def failed_checks(checks: dict[str, Any]) -> dict[str, Any]:
     return failed
 
 
-def to_judge(density: Density, name: str, values: Array, chains: int) -> dict[str, Array]:
-    """A quantity's draws by chain, and for a parameter, which of its elements must mix."""
+def draws_to_check(
+    density: Density, name: str, values: Shaped[Array, "draw ..."], chains: int
+) -> dict[str, Array]:
+    """Arrange one quantity's draws for `check_chains`. This part is traced.
+
+    Args:
+        density: The posterior.
+        name: A parameter or a derived quantity. Only parameters can fail a fit.
+        values: Its draws, chain after chain.
+        chains: How many chains there are.
+
+    Returns:
+        Its `draws` by chain. For a parameter, `counts` or `counts_per_row` marks the elements that
+        must mix.
+    """
     found = {"draws": values.reshape(chains, -1, *values.shape[1:])}
     if (slot := density.space.slots.get(name)) is None:
         return found
@@ -130,21 +163,25 @@ def to_judge(density: Density, name: str, values: Array, chains: int) -> dict[st
     return found | {"counts": counts}
 
 
-def judge(
+def check_chains(
     quantities: dict[str, dict[str, np.ndarray]],
 ) -> tuple[dict[str, dict[str, np.ndarray]], dict[str, np.ndarray]]:
-    """From a chunk's `to_judge`, each quantity's ESS and R-hat, and each lane's worst."""
+    """Check the chains of a chunk of fits.
+
+    Args:
+        quantities: By name, what `draws_to_check` returned, with the lanes on a new first axis.
+
+    Returns:
+        Each quantity's `ess` and `rhat`, and each lane's worst values, for `failed_checks`.
+    """
     mixed = {name: _mixing(each["draws"]) for name, each in quantities.items()}
     worst: dict[str, np.ndarray] = {}
     for name, each in quantities.items():
         for scope in ("", "_per_row"):
             if (counts := each.get(f"counts{scope}")) is None:
                 continue
-            axes, low, high = (
-                tuple(range(1, counts.ndim)),
-                f"least_ess{scope}",
-                f"worst_rhat{scope}",
-            )
+            axes = tuple(range(1, counts.ndim))
+            low, high = f"least_ess{scope}", f"worst_rhat{scope}"
             ess = mixed[name]["ess"].min(axes, where=counts, initial=np.inf)
             rhat = mixed[name]["rhat"].max(axes, where=counts, initial=1)
             worst[low] = np.minimum(ess, worst.get(low, np.inf))
@@ -152,8 +189,8 @@ def judge(
     return mixed, worst
 
 
-def _mixing(draws: np.ndarray) -> dict[str, np.ndarray]:
-    """Of (lane, chain, draw, ...). Chains that never moved are worth nothing."""
+def _mixing(draws: Float[np.ndarray, "lane chain draw ..."]) -> dict[str, np.ndarray]:
+    """Chains that never moved get an ESS of zero."""
     with np.errstate(invalid="ignore"):
         ess, rhat = mixing_of(np.moveaxis(draws, 0, 2), ranked=True)
     stuck = (draws == draws[:, :, :1]).all(axis=(1, 2))

@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array, lax
 
 from mendelax.errors import InputError
-from mendelax.kernel.density import Density
+from mendelax.kernel.density import Density, Position
 from mendelax.kernel.model import ExactBlock, KernelBlock
 from mendelax.kernel.sampler import Draws, Sampler
 from mendelax.samplers.chains import (
@@ -28,14 +28,16 @@ from mendelax.samplers.weights import MOST_UNDEFINED_SHARE, UNDEFINED_DENSITY
 # In posterior SDs: about the length of a normal's typical slice.
 _SLICE_WIDTH = 4.0
 
-Update = Callable[[Array, Array, Frame], Array]
+Update = Callable[[Array, Position, Frame], Position]
 
 
 class Gibbs(Sampler):
     """Sweeps over the model's blocks, then slice samples every parameter that is in none.
 
     Attributes:
-        warmup, draws: Sweeps per chain.
+        chains: How many run side by side.
+        warmup: Sweeps to discard from each chain.
+        draws: Sweeps to keep from each.
     """
 
     name: ClassVar[str] = "gibbs"
@@ -64,7 +66,7 @@ class Gibbs(Sampler):
             self.warmup,
             self.draws,
         )
-        # A slice treats NaN as a wall and says nothing, so look just beyond the draws.
+        # Slice sampling silently avoids a NaN density, so look for one just beyond the draws.
         some = positions[:: max(len(positions) // 256, 1)]
         beyond = density.log_probs(some + 0.5 * (some - some.mean(axis=0)))[0]
         problems = {UNDEFINED_DENSITY: jnp.isnan(beyond).mean() > MOST_UNDEFINED_SHARE}
@@ -73,9 +75,9 @@ class Gibbs(Sampler):
 
 
 def _advance(
-    updates: list[Update], key: Array, position: Array, frame: Frame, tuning: tuple, phase: Phase
+    updates: list[Update], key: Array, position: Position, frame: Frame, tuning: tuple, phase: Phase
 ) -> Segment:
-    def sweep(position: Array, keys: Array) -> tuple[Array, Array]:
+    def sweep(position: Position, keys: Array) -> tuple[Array, Array]:
         for update, key in zip(updates, keys, strict=True):
             position = update(key, position, frame)
         return position, position
@@ -100,7 +102,9 @@ def _updates(density: Density) -> list[Update]:
     return updates
 
 
-def _exact(density: Density, block: ExactBlock, key: Array, position: Array, frame: Frame) -> Array:
+def _exact(
+    density: Density, block: ExactBlock, key: Array, position: Position, frame: Frame
+) -> Position:
     current = density.parameters(position)
     drawn = block.draw(key, current, density.data)
     if drawn.keys() != set(block.names):
@@ -109,8 +113,8 @@ def _exact(density: Density, block: ExactBlock, key: Array, position: Array, fra
 
 
 def _by_kernel(
-    density: Density, block: KernelBlock, key: Array, position: Array, frame: Frame
-) -> Array:
+    density: Density, block: KernelBlock, key: Array, position: Position, frame: Frame
+) -> Position:
     where = density.space.indices(block.names)
     algorithm = block.algorithm(lambda own: density.log_prob(position.at[where].set(own)))
     # The state is built anew, since the density it caches went stale when other blocks moved.
@@ -119,8 +123,8 @@ def _by_kernel(
 
 
 def _by_slices(
-    density: Density, where: np.ndarray, key: Array, position: Array, frame: Frame
-) -> Array:
+    density: Density, where: np.ndarray, key: Array, position: Position, frame: Frame
+) -> Position:
     """Slice along the posterior's own axes, so that correlated parameters still mix."""
     import blackjax
     from blackjax.mcmc.slice import fixed_order, stepping_out

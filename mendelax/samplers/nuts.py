@@ -1,14 +1,16 @@
 """The No-U-Turn sampler."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jaxtyping import PyTree
 
-from mendelax.kernel.density import Density
+from mendelax.kernel.density import Density, Position
 from mendelax.kernel.sampler import Draws, Sampler
 from mendelax.kernel.settings import require
 from mendelax.samplers.chains import (
@@ -21,6 +23,9 @@ from mendelax.samplers.chains import (
 )
 from mendelax.samplers.gaussians import Frame
 
+# BlackJAX's functions that start, update and finish the tuning of a step size.
+_Adaptation = tuple[Callable, Callable, Callable]
+
 
 class NUTS(Sampler):
     """BlackJAX's NUTS, in coordinates that warm-up standardises.
@@ -29,7 +34,9 @@ class NUTS(Sampler):
     only the lanes that then fail are run again with long ones.
 
     Attributes:
-        warmup, draws: Per chain.
+        chains: How many run side by side.
+        warmup: Steps to discard from each chain.
+        draws: Steps to keep from each.
         acceptance: The acceptance rate that the step size is tuned to.
         depth: A trajectory has at most 2^depth steps. By default 5, or 3 for a model of up to four
             parameters, which seven steps cross once it is standardised.
@@ -82,11 +89,11 @@ class NUTS(Sampler):
     def _advance(
         self,
         density: Density,
-        adaptation: Any,
+        adaptation: _Adaptation,
         key: Array,
-        position: Array,
+        position: Position,
         frame: Frame,
-        tuning: Any,
+        tuning: PyTree,
         phase: Phase,
     ) -> Segment:
         import blackjax
@@ -97,7 +104,7 @@ class NUTS(Sampler):
         kernel, identity = blackjax.nuts.build_kernel(), jnp.ones_like(position)
         depth = self.depth or (3 if density.dimension <= 4 else 5)
 
-        def step(carry: Any, key: Array) -> tuple[Any, Any]:
+        def step(carry: tuple, key: Array) -> tuple[tuple, tuple]:
             state, tuning = carry
             size = jnp.exp(jnp.where(phase.warming, tuning.log_step_size, tuning.log_step_size_avg))
             state, info = kernel(key, state, log_prob, size, identity, depth)
@@ -114,5 +121,5 @@ class NUTS(Sampler):
         return Segment(frame.place(visited), tuning, {"divergences": diverged.sum()})
 
 
-def _restarted(adaptation: Any, step_size: Array) -> Any:
+def _restarted(adaptation: _Adaptation, step_size: Array) -> PyTree:
     return jax.tree.map(jnp.asarray, adaptation[0](step_size))

@@ -1,12 +1,14 @@
-"""What a posterior predicts: new data, and each row from the others."""
+"""What a posterior predicts: new data, and each row from the others. It runs on the CPU."""
 
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jaxtyping import ArrayLike, Float, PyTree, Shaped
 
 from mendelax.errors import InputError
 from mendelax.findings import OK
@@ -21,35 +23,65 @@ class LOO(NamedTuple):
     """Leave-one-out cross-validation by Pareto-smoothed importance sampling.
 
     Attributes:
-        elpd, se: The expected log predictive density of all rows, and its standard error.
+        elpd: The expected log predictive density of all the rows.
+        se: Its standard error.
         p_loo: The effective number of parameters.
-        pointwise, pareto_k: Per row.
+        pointwise: Each row's part of `elpd`.
+        pareto_k: Above 0.7, that part is unreliable.
+        status: "ok", or for how many rows it is.
     """
 
     elpd: float
     se: float
     p_loo: float
-    pointwise: np.ndarray
-    pareto_k: np.ndarray
+    pointwise: Float[np.ndarray, " row"]
+    pareto_k: Float[np.ndarray, " row"]
     status: str
 
 
-def predict(model: Model, data: Data, draws: dict[str, Any], seed: int) -> dict[str, np.ndarray]:
-    """One simulated data set per draw: (draw, row, ...) for each observed column."""
+def predict(
+    model: Model, data: Data, draws: Mapping[str, ArrayLike], seed: int
+) -> dict[str, Shaped[np.ndarray, "draw row ..."]]:
+    """Simulate a data set from each draw.
+
+    Args:
+        model: It must define `simulate` or `simulate_jointly`.
+        data: The data set that it was fitted to, unpadded.
+        draws: By parameter, with the draws on the first axis.
+        seed: The source of the random numbers.
+
+    Returns:
+        The observed columns, by name.
+    """
     with on_cpu(model.precision):
         return jax.tree.map(np.asarray, _predict(model, data, draws, jax.random.key(seed)))
 
 
-def pointwise(model: Model, data: Data, draws: dict[str, Any]) -> np.ndarray:
-    """The log likelihood as (draw, row)."""
+def pointwise(
+    model: Model, data: Data, draws: Mapping[str, ArrayLike]
+) -> Float[np.ndarray, "draw row"]:
+    """The log likelihood of each row under each draw.
+
+    Args:
+        model: It must define `log_likelihood`.
+        data: The data set that it was fitted to, unpadded.
+        draws: By parameter, with the draws on the first axis.
+    """
     if not defines(model, "log_likelihood"):
         raise InputError(f"{type(model).__name__} has no likelihood for a single row.")
     with on_cpu(model.precision):
         return np.asarray(_pointwise(model, data, draws))
 
 
-def leave_one_out(log_likelihood: np.ndarray, weights: np.ndarray) -> LOO:
-    """PSIS-LOO (Vehtari, Gelman and Gabry, 2017) from weighted draws."""
+def leave_one_out(
+    log_likelihood: Float[np.ndarray, "draw row"], weights: Float[np.ndarray, " draw"]
+) -> LOO:
+    """PSIS-LOO (Vehtari, Gelman and Gabry, 2017) from weighted draws.
+
+    Args:
+        log_likelihood: What `pointwise` returned.
+        weights: Those of the draws. They sum to one.
+    """
     with on_cpu():
         found = leave_out_rows(log_likelihood.T.astype(float), weights.astype(float))
         left_out, left_in, shapes = map(np.asarray, found)
@@ -65,19 +97,21 @@ def leave_one_out(log_likelihood: np.ndarray, weights: np.ndarray) -> LOO:
 
 
 @eqx.filter_jit
-def _predict(model: Model, data: Data, draws: dict[str, Any], key: Array) -> dict[str, Array]:
-    keys = jax.random.split(key, len(next(iter(draws.values()))))
+def _predict(model: Model, data: Data, draws: PyTree, key: Array) -> dict[str, Array]:
+    keys = jax.random.split(key, len(jax.tree.leaves(draws)[0]))
     return jax.vmap(Density(model, data).simulate)(keys, draws)
 
 
 @eqx.filter_jit
-def _pointwise(model: Model, data: Data, draws: dict[str, Any]) -> Array:
+def _pointwise(model: Model, data: Data, draws: PyTree) -> Array:
     return lax.map(Density(model, data).pointwise, draws)
 
 
 @jax.jit
-def leave_out_rows(by_row: Array, weights: Array) -> tuple[Array, Array, Array]:
-    """For (row, draw) log likelihoods: each row's score left out and left in, and Pareto k."""
+def leave_out_rows(
+    by_row: Float[Array, "row draw"], weights: Float[Array, " draw"]
+) -> tuple[Array, Array, Array]:
+    """From log likelihoods, each row's score left out and left in, and Pareto k."""
     from blackjax.diagnostics import psis_weights
 
     def one(row: Array) -> tuple[Array, Array, Array]:

@@ -1,23 +1,24 @@
 """A model and a sampler, as the engine runs them."""
 
 from collections import OrderedDict
+from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jaxtyping import PyTree
 
 from mendelax.errors import InputError
 from mendelax.kernel.data import Data
 from mendelax.kernel.density import Density
-from mendelax.kernel.model import Model, Parameters, defines
+from mendelax.kernel.model import Model, Parameters, Summary, defines
 from mendelax.kernel.programs import TwoPartTask
 from mendelax.kernel.sampler import Draws, Sampler
 from mendelax.kernel.task import Buckets, Output
-from mendelax.samplers.convergence import failed_checks, judge, to_judge
-from mendelax.samplers.weights import describe, mixing, p_value
+from mendelax.samplers.convergence import check_chains, draws_to_check, failed_checks
+from mendelax.samplers.weights import describe, mixing, p_value, resample_evenly
 
 
 class PosteriorTask(TwoPartTask):
@@ -37,7 +38,7 @@ class PosteriorTask(TwoPartTask):
     keep_draws: bool = False
     describe_rows: bool = False
 
-    def __call__(self, data: Data, key: Array) -> Any:
+    def __call__(self, data: Data, key: Array) -> PyTree:
         density = Density(self.method, data)
         if density.space.discrete_names and not self.sampler.moves_integers:
             raise InputError(
@@ -58,12 +59,14 @@ class PosteriorTask(TwoPartTask):
             problems=draws.problems | failed_checks(checks),
             cautions=self.method.cautions(summary, density.data),
         )
-        judged = [name for name in values if name in summary or name in density.space.slots]
-        chains = {n: to_judge(density, n, values[n], draws.chains) for n in judged if draws.chains}
+        checked = [name for name in values if name in summary or name in density.space.slots]
+        chains = {
+            n: draws_to_check(density, n, values[n], draws.chains) for n in checked if draws.chains
+        }
         return {**output, "chains": chains}
 
-    def complete(self, output: Any) -> Output:
-        mixed, checks = judge(output.pop("chains"))
+    def complete(self, output: PyTree) -> Output:
+        mixed, checks = check_chains(output.pop("chains"))
         for name, summary in (output["summary"] | output["row_summary"]).items():
             summary |= mixed.get(name, {})
         output["statistics"] |= checks
@@ -96,7 +99,7 @@ class PosteriorTask(TwoPartTask):
 
     def _summarise(
         self, density: Density, draws: Draws, values: Parameters
-    ) -> tuple[dict[str, dict[str, Array]], dict[str, Array]]:
+    ) -> tuple[Summary, dict[str, Array]]:
         wanted = {name: values[name] for name in self.only or values}
         summary = _by_column(lambda columns: describe(columns, draws.weights), wanted)
         mode = None if draws.mode is None else self._quantities(density, draws.mode)
@@ -105,7 +108,7 @@ class PosteriorTask(TwoPartTask):
             each["df"] = jnp.full_like(each["se"], jnp.maximum(density.data.count - 1, 1))
         if draws.chains:
             return summary, {}
-        # Weighted draws are judged where tails are tame: in the unconstrained coordinates.
+        # Weighted draws are checked in the unconstrained coordinates, where tails are lighter.
         mixed = _by_column(lambda columns: mixing(columns, draws), wanted | {"": draws.positions})
         summary = {name: each | mixed[name] for name, each in summary.items()}
         return summary, {"least_ess": mixed[""]["ess"].min()}
@@ -120,7 +123,7 @@ class PosteriorTask(TwoPartTask):
         return found
 
 
-def _by_column(function: Any, values: Parameters) -> dict[str, dict[str, Array]]:
+def _by_column(function: Callable[[Array], dict[str, Array]], values: Parameters) -> Summary:
     """Apply `function` once to all the arrays side by side, which keeps the program small."""
     flat = [each.reshape(len(each), -1).astype(float) for each in values.values()]
     ends = np.cumsum([each.shape[1] for each in flat])
@@ -137,9 +140,7 @@ def _kept(draws: Draws, values: Parameters, per_row: set[str]) -> dict[str, Arra
 
 
 def _describe_rows(density: Density, draws: Draws) -> dict[str, Array]:
-    count = density.model.described_draws
-    levels = (jnp.arange(count) + 0.5) / count
-    chosen = jnp.searchsorted(jnp.cumsum(draws.weights), levels)
+    chosen = resample_evenly(draws.weights, density.model.described_draws)
     found = lax.map(
         lambda position: density.describe_rows(density.parameters(position)),
         draws.positions[chosen],

@@ -4,11 +4,12 @@ Each is corrected by importance weights, whose Pareto k says whether it was clos
 """
 
 from collections.abc import Callable
-from typing import Any, ClassVar, Literal, NamedTuple
+from typing import ClassVar, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jaxtyping import Bool, Float, PyTree
 
 from mendelax.kernel.density import Density
 from mendelax.kernel.sampler import Draws, Sampler
@@ -27,15 +28,15 @@ LogProb = Callable[[Array], Array]
 
 
 class _Approximation(NamedTuple):
-    standard: Array
-    log_density: Array
-    converged: Array
+    standard: Float[Array, "draw dimension"]
+    log_density: Float[Array, " draw"]
+    converged: Bool[Array, ""]
 
 
 class _Descent(NamedTuple):
     windows: Array
-    state: Any
-    average: Any
+    state: PyTree
+    average: PyTree
     change: Array
 
 
@@ -44,6 +45,7 @@ class VI(Sampler):
 
     Attributes:
         family: "fullrank", "meanfield" (independent coordinates) or "pathfinder".
+        draws: How many are taken from the fit, and then weighted.
         tolerance: Stop when the fit, averaged over 50 steps, moves by fewer SDs than this.
         steps: The most steps of the optimiser.
     """
@@ -90,7 +92,7 @@ class VI(Sampler):
         state = jax.tree.map(jnp.zeros_like, module.init(jnp.zeros(dimension), optimiser))
         descent_key, draw_key = jax.random.split(key)
 
-        def step(state: Any, key: Array) -> tuple[Any, Any]:
+        def step(state: PyTree, key: Array) -> tuple[PyTree, PyTree]:
             state, _ = module.step(key, state, log_prob, optimiser, _GRADIENT_DRAWS)
             return state, state[:2]
 
@@ -124,7 +126,11 @@ class VI(Sampler):
 
 
 class MAP(Sampler):
-    """Reports the mode on the unconstrained scale, with the spread of its Laplace approximation."""
+    """Reports the mode on the unconstrained scale, with the spread of its Laplace approximation.
+
+    Attributes:
+        draws: How many are taken from that approximation, and then weighted.
+    """
 
     name: ClassVar[str] = "map"
 

@@ -6,8 +6,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jaxtyping import Float, Int
 from scipy.special import stdtr, stdtrit
 
+from mendelax.kernel.data import Flags
+from mendelax.kernel.numerics import weighted_quantile
 from mendelax.kernel.sampler import Draws
 
 MOST_PARETO_K = 0.7
@@ -15,16 +18,23 @@ UNDEFINED_DENSITY = "[undefined-density] the density is NaN near the posterior"
 MOST_UNDEFINED_SHARE = 0.01
 
 
-def possible(log_weights: Array) -> Array:
+def possible(log_weights: Float[Array, " draw"]) -> Float[Array, " draw"]:
     """Give no weight where the density is undefined."""
     return jnp.where(jnp.isfinite(log_weights), log_weights, -jnp.inf)
 
 
-def kish_ess(weights: Array) -> Array:
+def kish_ess(weights: Float[Array, " draw"]) -> Float[Array, ""]:
+    """How many draws of equal weight these are worth. The weights need not sum to one."""
     return weights.sum() ** 2 / (weights**2).sum()
 
 
-def pareto_k(weights: Array) -> Array:
+def resample_evenly(weights: Float[Array, " draw"], count: int) -> Int[Array, " count"]:
+    """The positions of `count` draws of equal weight, by systematic resampling."""
+    chosen = jnp.searchsorted(jnp.cumsum(weights), (jnp.arange(count) + 0.5) / count)
+    return jnp.minimum(chosen, len(weights) - 1)
+
+
+def pareto_k(weights: Float[Array, " draw"]) -> Float[Array, ""]:
     """The shape of the weights' upper tail (Vehtari and others, 2024)."""
     from blackjax.diagnostics import pareto_khat
 
@@ -34,8 +44,17 @@ def pareto_k(weights: Array) -> Array:
     return pareto_khat(largest / largest[0], tail="upper", tail_frac=(tail + 0.5) / (tail + 1))
 
 
-def weigh(log_ratios: Array) -> tuple[Array, dict[str, Array], dict[str, Array]]:
-    """Normalised weights from log(density / proposal), with their statistics and problems."""
+def weigh(
+    log_ratios: Float[Array, " draw"],
+) -> tuple[Float[Array, " draw"], dict[str, Array], Flags]:
+    """Turn importance ratios into weights, and check them.
+
+    Args:
+        log_ratios: The log of the density over the proposal's, at each draw.
+
+    Returns:
+        The normalised weights, and the `statistics` and `problems` of `Draws`.
+    """
     log_weights = possible(log_ratios)
     weights = jax.nn.softmax(log_weights)
     shape = pareto_k(weights)
@@ -64,11 +83,24 @@ _LEVELS = {
 }
 
 
-def describe(values: Array, weights: Array) -> dict[str, Array]:
-    """The mean, SD, quantiles and smaller tail at zero of each column of (draw, column)."""
+def describe(
+    values: Float[Array, "draw column"], weights: Float[Array, " draw"]
+) -> dict[str, Float[Array, " column"]]:
+    """Summarise weighted draws.
+
+    Args:
+        values: A column for each quantity.
+        weights: They sum to one.
+
+    Returns:
+        Each column's `mean`, `se` (its SD), named quantiles, and `tail`, the smaller of its masses
+        on either side of zero.
+    """
     mean = weights @ values
     levels = jnp.array(list(_LEVELS.values()))
-    quantiles = jax.vmap(_quantiles, in_axes=(1, None, None), out_axes=1)(values, weights, levels)
+    quantiles = jax.vmap(weighted_quantile, in_axes=(1, None, None), out_axes=1)(
+        values, weights, levels
+    )
     return {
         "mean": mean,
         "se": jnp.sqrt(weights @ (values - mean) ** 2),
@@ -77,12 +109,13 @@ def describe(values: Array, weights: Array) -> dict[str, Array]:
     }
 
 
-def mixing(values: Array, draws: Draws) -> dict[str, Array]:
+def mixing(values: Float[Array, "draw column"], draws: Draws) -> dict[str, Float[Array, " column"]]:
     """The effective sample size of each column, for draws that are not chains."""
     centred = values - draws.weights @ values
     errors = draws.weights[:, None] * centred
     if draws.families is not None:
-        # Relatives err together (Chan and Lai, 2013), which also counts error in modes' weights.
+        # Draws with a common ancestor are correlated, so their errors are summed before they are
+        # squared (Chan and Lai, 2013). This also counts the error in the modes' weights.
         errors = jax.ops.segment_sum(errors, draws.families, len(values))
     return {"ess": jnp.minimum(draws.weights @ centred**2 / (errors**2).sum(axis=0), len(values))}
 
@@ -92,15 +125,12 @@ def p_value(summary: dict[str, np.ndarray]) -> np.ndarray:
 
     Past the last resolved quantile, the tail is taken to be a Student t's through the median and
     that quantile on the side nearer zero. A normal tail would be too thin with few rows.
+
+    Args:
+        summary: What `describe` returned, with the degrees of freedom `df`.
     """
     median, df = summary["median"], summary["df"]
     edge = np.where(median > 0, summary["far_lower"], summary["far_upper"])
     extrapolated = stdtr(df, stdtrit(df, _RESOLVED_TAIL) * median / (median - edge))
     beyond = np.where(edge * median > 0, np.nan_to_num(extrapolated), 0)
     return np.minimum(2 * np.maximum(summary["tail"], beyond), 1)
-
-
-def _quantiles(values: Array, weights: Array, levels: Array) -> Array:
-    ordered, weights = jax.lax.sort((values, weights), num_keys=1, is_stable=False)
-    below = (jnp.cumsum(weights) < levels[:, None]).sum(axis=1)
-    return jnp.where(jnp.isfinite(weights.sum()), ordered.at[below].get(mode="clip"), jnp.nan)

@@ -1,6 +1,8 @@
 """What users are told about GPUs, with the driver and JAX's plugins mocked."""
 
 import logging
+import subprocess
+import sys
 
 import jax
 import pytest
@@ -96,3 +98,37 @@ def test_batches_may_start_on_different_devices():
         assert in_turn(["a", "b", "c"]) == ["b", "c", "a"]
     finally:
         first_device.reset(token)
+
+
+def test_predictions_never_use_the_default_device():
+    # A second CPU device stands in for a GPU.
+    code = """
+import jax, numpy as np, mendelax as mx
+jax.config.update("jax_num_cpu_devices", 2)
+jax.config.update("jax_default_device", jax.devices()[1])
+from mendelax.samplers import predictive
+
+class Mean(mx.Model):
+    def parameters(self, data):
+        return {"mu": mx.priors.Normal(0.0, 1.0)}
+    def log_likelihood(self, p, row):
+        return -((row["y"] - p["mu"]) ** 2) / 2
+    def simulate(self, key, p, row):
+        return {"y": p["mu"] + jax.random.normal(key)}
+
+used = set()
+def watched(function):
+    def call(*given):
+        found = function(*given)
+        used.update(each.device.id for each in jax.tree.leaves(found))
+        return found
+    return call
+for name in ("_predict", "_pointwise", "leave_out_rows"):
+    setattr(predictive, name, watched(getattr(predictive, name)))
+data, draws = mx.Data({"y": np.zeros(3)}, np.ones(3, bool)), {"mu": np.linspace(-1, 1, 100)}
+predictive.predict(Mean(), data, draws, 1)
+predictive.leave_one_out(predictive.pointwise(Mean(), data, draws), np.full(100, 0.01))
+assert used == {0}, used
+"""
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr

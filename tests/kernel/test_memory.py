@@ -49,12 +49,12 @@ def test_the_chunk_shrinks_and_stays_small(inject, when):
     results = run(batch(SAMPLES), chunk=8)
     assert set(widths) == {8, 4}
     np.testing.assert_allclose(results.summary["theta"]["estimate"], np.mean(SAMPLES, axis=1))
-    np.testing.assert_array_equal(results.statistics["luck"], expected.statistics["luck"])
+    np.testing.assert_array_equal(results.statistics["uniform"], expected.statistics["uniform"])
     np.testing.assert_array_equal(results.per_row["residual"], expected.per_row["residual"])
     widths.clear()
     task = EstimatorTask(Mean(), detail=True)
     stream = Engine(chunk=8).stream(task, batch(SAMPLES), np.arange(21))
-    assert [len(output["statistics"]["luck"]) for _, output in stream] == [8, 8, 5]
+    assert [len(output["statistics"]["uniform"]) for _, output in stream] == [8, 8, 5]
     assert widths == [4]
 
 

@@ -2,13 +2,13 @@ import numpy as np
 import pytest
 from scipy.signal import lfilter
 
-from mendelax.samplers.convergence import failed_checks, judge, mixing_of
+from mendelax.samplers.convergence import check_chains, failed_checks, mixing_of
 
 NOISE = np.random.default_rng(0).normal(size=(4, 1000))
 
 
 def failures(**quantities):
-    checks = failed_checks(judge(quantities)[1])
+    checks = failed_checks(check_chains(quantities)[1])
     lanes = len(next(iter(checks.values())))
     return [[message for message, failed in checks.items() if failed[k]] for k in range(lanes)]
 
@@ -31,7 +31,7 @@ def test_padded_rows_and_derived_quantities_fail_nothing():
 @pytest.mark.parametrize("correlation", [0, 0.5, 0.8])
 def test_ess_is_that_of_an_autoregression(correlation):
     draws = lfilter([1], [1, -correlation], np.random.default_rng(1).normal(size=(8, 4, 1000)))
-    ess = judge({"v": {"draws": draws}})[0]["v"]["ess"]
+    ess = check_chains({"v": {"draws": draws}})[0]["v"]["ess"]
     assert ess.mean() == pytest.approx(4000 * (1 - correlation) / (1 + correlation), rel=0.1)
 
 

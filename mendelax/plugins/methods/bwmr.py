@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.scipy.special import digamma
+from jaxtyping import Float
 
 from mendelax.genetics.effects import Effects
 from mendelax.genetics.mr import MR_COLUMNS, MRMethod
@@ -32,11 +33,11 @@ _PLAUSIBLE_ERRORS = (3e-4, 0.1)
 class _Beliefs(NamedTuple):
     """The variational posterior of theta, the true exposure effects and the variants' weights."""
 
-    theta: Array
-    theta_variance: Array
-    bx: Array
-    bx_variance: Array
-    weights: Array
+    theta: Float[Array, ""]
+    theta_variance: Float[Array, ""]
+    bx: Float[Array, " variant"]
+    bx_variance: Float[Array, " variant"]
+    weights: Float[Array, " variant"]
 
     def squared_errors(self, by: Array) -> Array:
         """The expected squared residuals."""

@@ -1,6 +1,6 @@
 """The profile likelihood under Tukey's loss, for any number of exposures."""
 
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import jax.numpy as jnp
 from jax import Array
@@ -11,7 +11,13 @@ from mendelax.genetics.regression import cross_products
 from mendelax.kernel.data import Data, DataSets
 from mendelax.kernel.estimator import Estimate, Estimator
 from mendelax.kernel.hooks import hookimpl
-from mendelax.plugins.methods.profile import Dispersion, ProfileFit, expectation, fit_profile
+from mendelax.plugins.methods.profile import (
+    Dispersion,
+    ProfileFit,
+    Residuals,
+    expectation,
+    fit_profile,
+)
 
 _TUKEY_REACH = 4.685
 
@@ -47,15 +53,15 @@ class GRAPPLE(Estimator):
         )
 
 
-def _closeness(t: Any) -> Any:
+def _closeness(t: Residuals) -> Residuals:
     return (1 - (t / _TUKEY_REACH) ** 2).clip(0)
 
 
-def _loss(t: Any) -> Any:
+def _loss(t: Residuals) -> Residuals:
     return 1 - _closeness(t) ** 3
 
 
-def _weight(t: Any) -> Any:
+def _weight(t: Residuals) -> Residuals:
     return _closeness(t) ** 2
 
 

@@ -5,6 +5,7 @@ from typing import ClassVar, Literal, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jaxtyping import Bool, Float, Int
 
 from mendelax.genetics.effects import TOO_FEW_RATIOS, Effects
 from mendelax.genetics.mr import MR_COLUMNS, MRMethod
@@ -16,8 +17,8 @@ from mendelax.kernel.numerics import (
     NOT_CONVERGED,
     bootstrap,
     check_resamples,
-    crossing,
     weighted_median,
+    weighted_quantile,
 )
 
 
@@ -25,8 +26,8 @@ class Median(Estimator):
     """The weighted median, or with several exposures the weighted median regression.
 
     Attributes:
-        weights: The order of the ratios' variances. Several
-            exposures are always weighted by the outcome's precision.
+        weights: The order of the ratios' variances. Several exposures are always weighted by the
+            outcome's precision.
         resamples: Redraws of the effects behind the standard error.
     """
 
@@ -92,24 +93,26 @@ _JITTER = 1e-9
 
 
 class _Vertex(NamedTuple):
-    """Where the walk stands.
+    """The state of the simplex search, which walks along edges between exact fits.
 
     Attributes:
-        edges: (edge, exposure), the change in theta along each edge.
-        slopes: (edge, variant), the change in the fitted values along each edge.
+        edges: The change in theta along each edge.
+        slopes: The change in the fitted values along each edge.
         anchors: Per edge, the exactly fitted variant that it releases; -1 before there is one.
     """
 
-    theta: Array
-    residuals: Array
-    edges: Array
-    slopes: Array
-    anchors: Array
-    optimal: Array
-    steps: Array
+    theta: Float[Array, " exposure"]
+    residuals: Float[Array, " variant"]
+    edges: Float[Array, "edge exposure"]
+    slopes: Float[Array, "edge variant"]
+    anchors: Int[Array, " edge"]
+    optimal: Bool[Array, ""]
+    steps: Int[Array, ""]
 
 
-def least_absolute_deviations(effects: Effects) -> tuple[Array, Array]:
+def least_absolute_deviations(
+    effects: Effects,
+) -> tuple[Float[Array, " exposure"], Bool[Array, ""]]:
     """Minimise the sum of |by - theta . bx| / sy², and say whether the minimum was reached."""
     width, size = effects.bx.shape
     rows = jnp.arange(size)
@@ -118,13 +121,13 @@ def least_absolute_deviations(effects: Effects) -> tuple[Array, Array]:
     def step(at: _Vertex) -> _Vertex:
         anchored = (rows == at.anchors[:, None]).any(axis=0)
         pull = (jnp.where(anchored, 0, weights * jnp.sign(at.residuals)) * at.slopes).sum(axis=1)
-        stakes = weights * jnp.abs(at.slopes)
-        hold = jnp.where(at.anchors < 0, -stakes.sum(axis=1), weights[at.anchors])
-        gain = (jnp.abs(pull) - hold) / stakes.sum(axis=1)
+        costs = weights * jnp.abs(at.slopes)
+        hold = jnp.where(at.anchors < 0, -costs.sum(axis=1), weights[at.anchors])
+        gain = (jnp.abs(pull) - hold) / costs.sum(axis=1)
         edge = gain.argmax()
-        slope, stake = at.slopes[edge], stakes[edge]
+        slope, cost = at.slopes[edge], costs[edge]
         lengths = jnp.where(slope == 0, jnp.inf, at.residuals / slope)
-        length = crossing(lengths, stake, stake.sum() / 2)
+        length = weighted_quantile(lengths, cost, cost.sum() / 2)
         anchor = jnp.abs(lengths - length).argmin()
         # Turn the other edges so that they keep the new anchor fitted.
         turn = jnp.where(jnp.arange(width) == edge, slope[anchor] - 1, at.slopes[:, anchor])

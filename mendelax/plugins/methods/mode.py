@@ -5,6 +5,7 @@ from typing import ClassVar, Literal, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jaxtyping import Float
 
 from mendelax.genetics.effects import TOO_FEW_RATIOS, Effects
 from mendelax.genetics.mr import MR_COLUMNS, MRMethod
@@ -112,14 +113,17 @@ class _Walk(NamedTuple):
     steps: Array
 
 
-def highest_peak(points: Array, weights: Array, offset: Array) -> tuple[Array, Array]:
+def highest_peak(
+    points: Float[Array, " variant"], weights: Float[Array, " variant"], offset: Float[Array, ""]
+) -> tuple[Array, Array]:
     """Where the density is highest, and its height there.
 
     The best node of a grid is polished. A peak can lose to a rival that is at most 3% lower but
     nearer a node; trying n evenly spaced offsets divides that margin by n².
 
     Args:
-        points: Centred, so that the search starts in their midst.
+        points: In bandwidths, and centred, so that the search starts in their midst.
+        weights: Those of the points. They sum to one.
         offset: Where the grid starts, as a fraction of its step.
     """
 

@@ -4,29 +4,35 @@ It is a loss summed over t = (by - theta . bx) / sqrt(sy² + theta² . sx² + ta
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jaxtyping import Float
 
 from mendelax.genetics.effects import Effects
 from mendelax.genetics.regression import COLLINEAR, least_squares
+from mendelax.kernel.data import Flags
 from mendelax.kernel.numerics import NOT_CONVERGED, iterate
 
 _MOST_ROUNDS = 3000
 _UNDAMPED_ROUNDS = 100
 _TOLERANCE = 1e-8
 
-# A function of standardised residuals that takes NumPy and JAX arrays alike.
-Curve = Callable[[Any], Any]
+Residuals = Float[Array | np.ndarray, "..."]
+"""Standardised residuals: traced in a fit, and in NumPy for `expectation`."""
+
+Curve = Callable[[Residuals], Residuals]
 
 
 class Dispersion(NamedTuple):
     """An equation for tau²: the weighted mean of `size(t)` equals `target`.
 
     Attributes:
+        size: Of a standardised residual.
+        target: Its expected value.
         weights: Those weights, from the residuals' variances.
     """
 
@@ -44,16 +50,19 @@ class ProfileFit(NamedTuple):
     """A solution. Where the design is collinear, its numbers are NaN.
 
     Attributes:
+        theta: The causal effects.
+        tau2: The variance of pleiotropy.
+        t: The standardised residuals.
         variances: Those of the residuals.
-        directions: (exposure, variant), minus the derivative of t in theta.
+        directions: Minus the derivative of t in theta.
     """
 
-    theta: Array
-    tau2: Array
-    t: Array
-    variances: Array
-    directions: Array
-    problems: dict[str, Array]
+    theta: Float[Array, " exposure"]
+    tau2: Float[Array, ""]
+    t: Float[Array, " variant"]
+    variances: Float[Array, " variant"]
+    directions: Float[Array, "exposure variant"]
+    problems: Flags
 
 
 def expectation(curve: Curve) -> float:
@@ -66,8 +75,12 @@ def fit_profile(effects: Effects, weight: Curve, dispersion: Dispersion | None) 
     """Solve for theta and tau² by reweighted least squares, starting from IVW.
 
     Args:
+        effects: One data set.
         weight: The loss's derivative at t, divided by t.
         dispersion: None holds tau² at zero.
+
+    Returns:
+        The solution, with its problems.
     """
 
     def improve(state: tuple) -> tuple[tuple, Array]:
@@ -93,13 +106,17 @@ def fit_profile(effects: Effects, weight: Curve, dispersion: Dispersion | None) 
     return ProfileFit(theta, tau2, *_standardised(effects, theta, tau2), problems)
 
 
-def _standardised(effects: Effects, theta: Array, tau2: Array) -> tuple[Array, Array, Array]:
+def _standardised(
+    effects: Effects, theta: Float[Array, " exposure"], tau2: Array
+) -> tuple[Array, Array, Array]:
     residuals, variances = effects.residuals(theta), effects.variances(theta, tau2)
     true_bx = effects.bx + theta[:, None] * effects.sx**2 * residuals / variances
     return residuals / jnp.sqrt(variances), variances, true_bx / jnp.sqrt(variances)
 
 
-def _dispersion_step(effects: Effects, theta: Array, tau2: Array, equation: Dispersion) -> Array:
+def _dispersion_step(
+    effects: Effects, theta: Float[Array, " exposure"], tau2: Array, equation: Dispersion
+) -> Array:
     """Newton's step, shortened to Fisher's wherever the observed slope is the flatter."""
     t, variances, _ = _standardised(effects, theta, tau2)
     weights = effects.mask * equation.weights(variances)

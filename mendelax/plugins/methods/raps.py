@@ -1,6 +1,6 @@
 """The robust adjusted profile score, and its sandwich variance."""
 
-from typing import Any, ClassVar, Literal
+from typing import ClassVar, Literal
 
 import jax.numpy as jnp
 from jax import Array
@@ -10,7 +10,13 @@ from mendelax.genetics.mr import MR_COLUMNS, MRMethod
 from mendelax.kernel.data import Data, DataSets
 from mendelax.kernel.estimator import Estimate, Estimator
 from mendelax.kernel.hooks import hookimpl
-from mendelax.plugins.methods.profile import Dispersion, ProfileFit, expectation, fit_profile
+from mendelax.plugins.methods.profile import (
+    Dispersion,
+    ProfileFit,
+    Residuals,
+    expectation,
+    fit_profile,
+)
 
 TOO_WEAK = "[too-weak-for-se] the instruments are too weak for a standard error"
 
@@ -59,14 +65,16 @@ class RAPS(Estimator):
             problems=fit.problems | {TOO_WEAK: slope <= 0},
         )
 
-    def _weight(self, t: Any) -> Any:
-        return _HUBER_CORNER / abs(t).clip(_HUBER_CORNER) if self.loss == "huber" else t**0
+    def _weight(self, t: Residuals) -> Residuals:
+        if self.loss == "l2":
+            return t**0
+        return _HUBER_CORNER / abs(t).clip(_HUBER_CORNER)  # type: ignore[attr-defined]
 
-    def _psi(self, t: Any) -> Any:
+    def _psi(self, t: Residuals) -> Residuals:
         return t * self._weight(t)
 
     def _dispersion(self, effects: Effects) -> Dispersion:
-        def size(t: Any) -> Any:
+        def size(t: Residuals) -> Residuals:
             return t * self._psi(t)
 
         # The authors weight this equation by sx² for squared error, and not for Huber's loss.

@@ -87,6 +87,18 @@ def test_conditional_f_sees_exposures_that_cannot_be_told_apart():
     np.testing.assert_allclose([found.conditional_f, found.conditional_f_gmm], 1, atol=0.4)
 
 
+def test_many_exposures_each_get_the_conditional_f_of_their_own_regression():
+    data = simulated(400, np.linspace(-0.1, 0.1, 200))
+    found = fit(IVW(), data)
+    np.testing.assert_allclose(found.estimate, generalised_least_squares(data.bx, data)[0], 1e-6)
+    for k in (0, 77, 199):
+        others, errors = np.delete(data.bx, k, axis=1), np.delete(data.sx, k, axis=1)
+        slopes = np.linalg.lstsq(others, data.bx[:, k])[0]
+        variances = data.sx[:, k] ** 2 + errors**2 @ slopes**2
+        expected = ((data.bx[:, k] - others @ slopes) ** 2 / variances).mean()
+        assert found.conditional_f[k] == pytest.approx(expected, rel=1e-6)
+
+
 @pytest.mark.parametrize(
     ("key", "effects"),
     [

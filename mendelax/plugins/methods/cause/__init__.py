@@ -1,7 +1,7 @@
 """CAUSE: a causal effect against a shared factor, from genome-wide results."""
 
 from dataclasses import replace
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -11,9 +11,10 @@ from scipy.special import ndtri
 
 from mendelax.genetics.mr import MR_COLUMNS, MRMethod
 from mendelax.kernel import priors
-from mendelax.kernel.data import Data, DataSets, Row
+from mendelax.kernel.data import Data, DataSets, Flags, Row
 from mendelax.kernel.hooks import hookimpl
-from mendelax.kernel.model import Model, Parameters, Starts
+from mendelax.kernel.model import Model, Parameters, Starts, Summary
+from mendelax.kernel.priors import Prior
 from mendelax.kernel.settings import require
 from mendelax.plugins.methods.cause.background import nuisance
 from mendelax.plugins.methods.cause.likelihood import compare, likelihood
@@ -72,7 +73,11 @@ class Cause(Model):
         require(1 <= self.q_beta <= 1000, "cause.q_beta must be from 1 to 1000.")
 
     def condense(self, background: DataSets, candidates: DataSets, fit: FirstStageFit) -> DataSets:
-        """The independent `candidates` that pass the threshold, with the first stage's results."""
+        """Run the first stage, as `TwoStageMethod.condense` describes.
+
+        Returns:
+            The `candidates` that pass the threshold, with the first stage's results as constants.
+        """
         z = np.abs(candidates.columns["bx"] / candidates.columns["sx"])
         chosen = candidates.keep(z > -ndtri(self.p_threshold / 2))
         return replace(chosen, constants=nuisance(background, fit))
@@ -90,7 +95,7 @@ class Cause(Model):
         widest = data.masked(jnp.abs(data["by"] / data["bx"])).max() / _Z_95
         return data.with_constants(prior_sd=jnp.asarray(self.prior_sd or widest, float))
 
-    def parameters(self, data: Data) -> dict[str, Any]:
+    def parameters(self, data: Data) -> dict[str, Prior]:
         slope = priors.Normal(0.0, data["prior_sd"])
         # Beta(1, b), in a form that is quicker to draw.
         return {"theta": slope, "eta": slope, "q": priors.Kumaraswamy(1.0, self.q_beta)}
@@ -119,7 +124,7 @@ class Cause(Model):
     def assess(self, draws: Parameters, weights: Array, data: Data) -> dict[str, Array]:
         return compare(draws, weights, data, self.q_beta) | {"cause_rho": data["rho"].ravel()[0]}
 
-    def cautions(self, summary: dict[str, dict[str, Array]], data: Data) -> dict[str, Array]:
+    def cautions(self, summary: Summary, data: Data) -> Flags:
         settled = data.constants.get("settled", jnp.array(True))
         inert = ~(data["sd_x"] * data["weight"] > 0).any()
         return {FIRST_STAGE_FAILED: ~settled, NO_EXPOSURE_SIGNAL: inert}

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jaxtyping import Float
 
 from mendelax.findings import OK
 from mendelax.genetics.mr import MR_COLUMNS
@@ -22,10 +23,19 @@ _MOST_TRIED = 48
 
 
 def nuisance(sets: DataSets, fit: FirstStageFit) -> dict[str, np.ndarray]:
-    """For each set: the components' `sd_x`, `sd_y` and `weight`, `rho`, and whether `settled`."""
+    """Fit the distribution of effect sizes to each pair of traits.
+
+    Args:
+        sets: Variants from the whole genome.
+        fit: Runs an estimator.
+
+    Returns:
+        For each set, the components' `sd_x`, `sd_y` and `weight`, the errors' correlation `rho`,
+        and `settled`, which says whether the fits converged.
+    """
     (x, x_settled), (y, y_settled) = (candidates(sets, side, fit) for side in "xy")
     pairs = [np.stack(np.meshgrid(*own), axis=-1).reshape(-1, 2) for own in zip(x, y, strict=True)]
-    kept, rho, settled = _weigh(sets, pairs, True, fit)
+    kept, rho, settled = _fit_weights(sets, pairs, True, fit)
     sd_x, sd_y, weight = np.moveaxis(_padded(kept, 8), -1, 0)
     found = {"sd_x": sd_x, "sd_y": sd_y, "weight": weight, "rho": rho}
     return found | {"settled": settled & x_settled & y_settled}
@@ -34,18 +44,27 @@ def nuisance(sets: DataSets, fit: FirstStageFit) -> dict[str, np.ndarray]:
 def candidates(
     sets: DataSets, side: str, fit: FirstStageFit
 ) -> tuple[list[np.ndarray], np.ndarray]:
-    """The SDs that one trait's effects need, with two larger, and whether that fit converged."""
+    """Choose the SDs to try for one trait: those that its effects need, and two larger.
+
+    Args:
+        sets: Variants from the whole genome.
+        side: "x" for the exposure, or "y" for the outcome.
+        fit: Runs an estimator.
+
+    Returns:
+        For each set, the SDs, and whether the fit behind them converged.
+    """
     effects, errors = sets.columns[f"b{side}"], sets.columns[f"s{side}"]
-    tried = [_ladder(effects[rows], errors[rows]) for rows in map(sets.rows, range(len(sets)))]
+    tried = [_trial_sds(effects[rows], errors[rows]) for rows in map(sets.rows, range(len(sets)))]
     # As the exposure of a pair whose outcome says nothing, so that one program serves both.
     alone = {"bx": effects, "sx": errors, "by": np.zeros_like(errors), "sy": np.ones_like(errors)}
     grids = [np.column_stack([sds, np.zeros_like(sds)]) for sds in tried]
-    kept, _, settled = _weigh(replace(sets, columns=alone), grids, False, fit)
+    kept, _, settled = _fit_weights(replace(sets, columns=alone), grids, False, fit)
     sds = (np.union1d(0, each[:, 0]) for each in kept)
     return [np.union1d(each, each[-1] * np.array([2, 4])) for each in sds], settled
 
 
-def _ladder(effects: np.ndarray, errors: np.ndarray) -> np.ndarray:
+def _trial_sds(effects: np.ndarray, errors: np.ndarray) -> np.ndarray:
     """Zero, and steps of √2 from a tenth of the smallest error to twice the largest effect."""
     smallest = errors.min(initial=np.inf) / 10
     if not np.isfinite(smallest):
@@ -57,7 +76,7 @@ def _ladder(effects: np.ndarray, errors: np.ndarray) -> np.ndarray:
     return np.append(0, largest * 2 ** (-powers / 2))
 
 
-def _weigh(
+def _fit_weights(
     sets: DataSets, grids: Sequence[np.ndarray], correlated: bool, fit: FirstStageFit
 ) -> tuple[list[np.ndarray], np.ndarray, np.ndarray]:
     """Each set's components that have weight, as rows of both SDs and the weight."""
@@ -88,13 +107,13 @@ _MOST_PASSES = 100
 _TOLERANCE = 1e-6
 
 
-class _Point(NamedTuple):
+class _Iterate(NamedTuple):
     """The weights and, last, Fisher's transform of the correlation, with the loss there."""
 
-    position: Array
-    loss: Array
-    gradient: Array
-    curvature: Array
+    position: Float[Array, " unknown"]
+    loss: Float[Array, ""]
+    gradient: Float[Array, " unknown"]
+    curvature: Float[Array, "unknown unknown"]
 
 
 class Background(Estimator):
@@ -117,10 +136,10 @@ class Background(Estimator):
         size = len(start)
 
         def improve(
-            state: tuple[_Point, Array, Array],
-        ) -> tuple[tuple[_Point, Array, Array], Array]:
+            state: tuple[_Iterate, Array, Array],
+        ) -> tuple[tuple[_Iterate, Array, Array], Array]:
             best, step, gain = state
-            trial = _expand(data, best.position + step)
+            trial = _loss_and_derivatives(data, best.position + step)
             better = trial.loss < best.loss + _TOLERANCE
             best = jax.tree.map(lambda new, old: jnp.where(better, new, old), trial, best)
             # Far from the optimum, Newton's step would zero weights that outliers depend on.
@@ -131,7 +150,7 @@ class Background(Estimator):
             unsettled = jnp.where(floor.any(), jnp.inf, gain)
             return (best, jnp.where(better, newton, step / 2), gain), unsettled
 
-        nowhere = _Point(start, jnp.array(jnp.inf), jnp.zeros(size), jnp.eye(size))
+        nowhere = _Iterate(start, jnp.array(jnp.inf), jnp.zeros(size), jnp.eye(size))
         state = nowhere, jnp.zeros(size), jnp.array(jnp.inf)
         (best, step, _), converged = iterate(improve, state, _TOLERANCE, _MOST_PASSES)
         end = best.position + step
@@ -144,7 +163,7 @@ class Background(Estimator):
         )
 
 
-def _expand(data: Data, position: Array) -> _Point:
+def _loss_and_derivatives(data: Data, position: Array) -> _Iterate:
     """One pass through the variants, in pieces that stay in the cache.
 
     A penalty on the weights' sum replaces the constraint that it is one, and has the same optimum.
@@ -177,10 +196,10 @@ def _expand(data: Data, position: Array) -> _Point:
     slope = jnp.full(size, count * 1.0).at[0].add(-_NULL_PRIOR / null).at[-1].set(4 * fisher)
     bend = jnp.zeros(size).at[0].set(_NULL_PRIOR / null**2).at[-1].set(4)
     loss = count * weights.sum() - value - _NULL_PRIOR * jnp.log(null) + 2 * fisher**2
-    return _Point(position, loss, slope - score, outer + jnp.diag(bend))
+    return _Iterate(position, loss, slope - score, outer + jnp.diag(bend))
 
 
-def _bounded_step(point: _Point, floor: Array, movable: Array) -> Array:
+def _bounded_step(point: _Iterate, floor: Array, movable: Array) -> Array:
     """Minimise the quadratic above `floor`, by a primal active-set method."""
     scale = lax.rsqrt(jnp.diag(point.curvature) + 1e-6)
     identity = jnp.eye(len(scale))

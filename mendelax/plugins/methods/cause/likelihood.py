@@ -7,9 +7,11 @@ import numpy as np
 from jax import Array, lax
 from jax.nn import softmax
 from jax.scipy.special import ndtr
+from jaxtyping import Float
 
 from mendelax.kernel.data import Data, Row
 from mendelax.kernel.model import Parameters
+from mendelax.kernel.numerics import weighted_median
 from mendelax.samplers.weights import describe
 
 # Keeps the logarithm finite where every component underflows.
@@ -41,6 +43,7 @@ def at_slope(slope: Array, row: Row) -> Array:
 
 
 def likelihood(theta: Array, eta: Array, q: Array, row: Row) -> Array:
+    """The density of a row, if a share `q` of variants has the slope `theta + eta`."""
     return (1 - q) * at_slope(theta, row) + q * at_slope(theta + eta, row)
 
 
@@ -48,11 +51,22 @@ _SLOPES, _SHARES = 1024, 96
 _PRIOR_SDS_COVERED = 5
 
 
-def compare(draws: Parameters, weights: Array, data: Data, q_beta: float) -> dict[str, Array]:
+def compare(
+    draws: Parameters, weights: Float[Array, " draw"], data: Data, q_beta: float
+) -> dict[str, Array]:
     """Leave-one-out scores of the causal model, from its draws, and of the sharing model.
 
     The sharing model has two parameters, so it is integrated on a grid. A negative z favours the
     causal model.
+
+    Args:
+        draws: Of the causal model's `theta`, `eta` and `q`.
+        weights: Those of the draws.
+        data: The second stage's variants.
+        q_beta: The prior of q is Beta(1, q_beta).
+
+    Returns:
+        The statistics whose names start with `cause_`.
     """
     eta, q, log_prior = _sharing_grid(data, q_beta)
 
@@ -84,8 +98,8 @@ def compare(draws: Parameters, weights: Array, data: Data, q_beta: float) -> dic
         "cause_null_causal_z": z[2],
         "cause_eta": medians[0],
         "cause_q": medians[1],
-        "cause_sharing_eta": _median(eta, posterior.sum(axis=0)),
-        "cause_sharing_q": _median(q, posterior.sum(axis=1)),
+        "cause_sharing_eta": weighted_median(eta, posterior.sum(axis=0)),
+        "cause_sharing_q": weighted_median(q, posterior.sum(axis=1)),
     }
 
 
@@ -111,7 +125,3 @@ def _fold(data: Data, start: Array, add: Callable[[Array, Array, Row], Array]) -
         return add(state, index, row | data.constants)
 
     return lax.fori_loop(0, data.count, step, start)
-
-
-def _median(values: Array, masses: Array) -> Array:
-    return jnp.interp(0.5, jnp.cumsum(masses) - masses / 2, values)

@@ -16,8 +16,8 @@ from mendelax.kernel.hooks import hookimpl
 from mendelax.kernel.numerics import check_resamples, normal_noise
 from mendelax.kernel.settings import require
 from mendelax.plugins.methods.cml.path import (
-    Choice,
-    Path,
+    FitPath,
+    PathEstimate,
     are_strong,
     choose,
     deviances,
@@ -140,14 +140,14 @@ def _paths(effects: Effects, bx: Array, by: Array, n: Array) -> tuple:
     return trace_paths(effects, bx, by, log_n)
 
 
-def _stuck(effects: Effects, path: Path, n: Array) -> Array:
+def _stuck(effects: Effects, path: FitPath, n: Array) -> Array:
     """Whether, at the best fit's own theta, other invalid variants give a clearly better BIC."""
     best = path.scores.argmin()
     attainable = jnp.minimum(deviances(effects, path.theta[best]), jnp.log(n)).sum()
     return path.usable[best] & (path.bic[best] > attainable + _CLEARLY_BETTER)
 
 
-def _estimate(choice: Choice, effects: Effects, n: Array, invalid: Array) -> Estimate:
+def _estimate(choice: PathEstimate, effects: Effects, n: Array, invalid: Array) -> Estimate:
     collinear = effects.ivw().collinear
     fitted = ~collinear & ~jnp.isnan(n)
     return Estimate(
@@ -166,22 +166,22 @@ def _estimate(choice: Choice, effects: Effects, n: Array, invalid: Array) -> Est
 _FEWEST_USABLE = 0.9
 
 
-def across_copies(paths: Path, average: bool) -> Choice:
+def across_copies(paths: FitPath, average: bool) -> PathEstimate:
     """Summarise the copies for each number of invalid variants, then choose among the numbers."""
     theta, se = _mean_and_sd(paths.theta, paths.usable[..., None], axis=1)
     usable = paths.usable.mean(axis=1) >= _FEWEST_USABLE
     # One copy that diverged must not make the BIC of all the others NaN.
-    return choose(Path(theta, se, jnp.nanmean(paths.bic, axis=1), usable), average)
+    return choose(FitPath(theta, se, jnp.nanmean(paths.bic, axis=1), usable), average)
 
 
-def within_copies(paths: Path, average: bool) -> Choice:
+def within_copies(paths: FitPath, average: bool) -> PathEstimate:
     """Choose within each copy, then summarise the choices."""
     each = jax.vmap(lambda path: choose(path, average), in_axes=1)(paths)
     theta, se = _mean_and_sd(each.theta, jnp.isfinite(each.theta), axis=0)
-    return Choice(theta, se, (~each.doubtful).mean() < _FEWEST_USABLE)
+    return PathEstimate(theta, se, (~each.doubtful).mean() < _FEWEST_USABLE)
 
 
-def fit_tests(original: Path, perturbed: Path) -> dict[str, Array]:
+def fit_tests(original: FitPath, perturbed: FitPath) -> dict[str, Array]:
     """Whether the best fit's own variance agrees with the variance over the copies."""
     best = original.scores.argmin()
     theta, usable = perturbed.theta[best], perturbed.usable[best, :, None]

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jaxtyping import Bool, Float
 
 from mendelax.genetics.effects import Effects
 from mendelax.genetics.regression import combine, cross_products, invert, least_squares
@@ -18,21 +19,21 @@ _ROW_BITS = 16
 _ABOVE_ALL = 0x7FF0 << 48
 
 
-class Solution(NamedTuple):
+class DescentResult(NamedTuple):
     """Where the descent stopped.
 
     Attributes:
         deviance: Minus twice the log likelihood, up to a constant.
     """
 
-    theta: Array
-    se: Array
-    deviance: Array
-    converged: Array
-    invalid: Array
+    theta: Float[Array, " exposure"]
+    se: Float[Array, " exposure"]
+    deviance: Float[Array, ""]
+    converged: Bool[Array, ""]
+    invalid: Bool[Array, " variant"]
 
 
-def descend(effects: Effects, n_invalid: Array, strong: Array) -> Solution:
+def descend(effects: Effects, n_invalid: Array, strong: Array) -> DescentResult:
     """In turn choose the invalid variants, the true exposure effects, and theta.
 
     This crawls once theta times sx exceeds sy, so a slow fit is finished by direct steps on the
@@ -40,7 +41,12 @@ def descend(effects: Effects, n_invalid: Array, strong: Array) -> Solution:
     towards a spurious theta, so large that the error in bx hides the pleiotropy.
 
     Args:
+        effects: One data set, or one perturbed copy of it.
+        n_invalid: How many variants are taken to be invalid.
         strong: The instruments are strong.
+
+    Returns:
+        The fit, which may not have converged.
     """
 
     def improve(state: tuple) -> tuple[tuple, Array]:
@@ -63,7 +69,7 @@ def descend(effects: Effects, n_invalid: Array, strong: Array) -> Solution:
     (theta, _, invalid, _, _), converged = iterate(improve, start, _TOLERANCE, most_rounds)
     valid = effects.only(~invalid)
     deviance = deviances(valid, theta).sum()
-    return Solution(theta, _standard_errors(valid, theta), deviance, converged, invalid)
+    return DescentResult(theta, _standard_errors(valid, theta), deviance, converged, invalid)
 
 
 def are_strong(effects: Effects) -> Array:
@@ -72,12 +78,12 @@ def are_strong(effects: Effects) -> Array:
     return (jnp.diag(invert(cross_products(z, z))) * effects.mask.sum() < 1 / _STRONG_F).all()
 
 
-def deviances(effects: Effects, theta: Array) -> Array:
+def deviances(effects: Effects, theta: Float[Array, " exposure"]) -> Array:
     """What each variant adds to the deviance if it is valid."""
     return effects.residuals(theta) ** 2 / effects.variances(theta)
 
 
-def _standard_errors(valid: Effects, theta: Array) -> Array:
+def _standard_errors(valid: Effects, theta: Float[Array, " exposure"]) -> Array:
     """From the Hessian of half the deviance; NaN where that is not at a minimum."""
     variances = valid.variances(theta)
     pull = valid.residuals(theta) / variances
@@ -112,37 +118,49 @@ _NEGLIGIBLE_BIC = 30
 _MOST_LOST_WEIGHT = 0.05
 
 
-class Path(NamedTuple):
+class FitPath(NamedTuple):
     """Fits by number of invalid variants, on the first axis. Those not tried have infinite BIC.
 
     Attributes:
         usable: The fit converged to a minimum.
     """
 
-    theta: Array
-    se: Array
-    bic: Array
-    usable: Array
+    theta: Float[Array, "count ... exposure"]
+    se: Float[Array, "count ... exposure"]
+    bic: Float[Array, "count ..."]
+    usable: Bool[Array, "count ..."]
 
     @property
     def scores(self) -> Array:
+        """The BIC of each usable fit, and infinity for the others."""
         return jnp.where(self.usable, self.bic, jnp.inf)
 
 
-class Choice(NamedTuple):
+class PathEstimate(NamedTuple):
     """An estimate from the usable fits; NaN if there are none.
 
     Attributes:
         doubtful: The fits that were not usable would have counted.
     """
 
-    theta: Array
-    se: Array
-    doubtful: Array
+    theta: Float[Array, " exposure"]
+    se: Float[Array, " exposure"]
+    doubtful: Bool[Array, ""]
 
 
-def trace_paths(effects: Effects, bx: Array, by: Array, log_n: Array) -> tuple[Path, Array]:
-    """Fit copies of the data, whose effects lie along the first axis of `bx` and `by`.
+def trace_paths(
+    effects: Effects,
+    bx: Float[Array, "copy exposure variant"],
+    by: Float[Array, "copy variant"],
+    log_n: Float[Array, ""],
+) -> tuple[FitPath, Bool[Array, " variant"]]:
+    """Fit copies of the data with every plausible number of invalid variants.
+
+    Args:
+        effects: The data, which give the standard errors.
+        bx: Each copy's effects on the exposures.
+        by: Its effects on the outcome.
+        log_n: The BIC's penalty for each invalid variant.
 
     Returns:
         The paths, with the copies on their second axis, and the invalid variants of the first
@@ -158,7 +176,7 @@ def trace_paths(effects: Effects, bx: Array, by: Array, log_n: Array) -> tuple[P
             bx, by
         )
         usable = fit.converged & (fit.se > 0).all(axis=1)
-        here = Path(fit.theta, fit.se, fit.deviance + n_invalid * log_n, usable)
+        here = FitPath(fit.theta, fit.se, fit.deviance + n_invalid * log_n, usable)
         path = jax.tree.map(lambda whole, part: whole.at[n_invalid].set(part), path, here)
         invalid = jnp.where(here.scores[0] < best[0], fit.invalid[0], invalid)
         return n_invalid + 1, path, invalid, jnp.minimum(best, here.scores)
@@ -169,12 +187,12 @@ def trace_paths(effects: Effects, bx: Array, by: Array, log_n: Array) -> tuple[P
         return (n_invalid <= last) & (n_invalid * log_n < best.max() + _NEGLIGIBLE_BIC)
 
     blank, worst = jnp.zeros((size, copies, width)), jnp.full((size, copies), jnp.inf)
-    empty = Path(blank, blank, worst, jnp.zeros((size, copies), bool))
+    empty = FitPath(blank, blank, worst, jnp.zeros((size, copies), bool))
     start = (jnp.array(0), empty, jnp.zeros(size, bool), worst[0])
     return jax.lax.while_loop(promising, extend, start)[1:3]
 
 
-def choose(path: Path, average: bool) -> Choice:
+def choose(path: FitPath, average: bool) -> PathEstimate:
     """Take the fit with the lowest BIC, or average the fits by their BIC weights."""
     best = path.scores.argmin()
     weights = jax.nn.softmax(-path.scores / 2)
@@ -187,4 +205,4 @@ def choose(path: Path, average: bool) -> Choice:
     theta = mean(path.theta)
     all_weights = jax.nn.softmax(-jnp.where(jnp.isnan(path.bic), jnp.inf, path.bic) / 2)
     doubtful = ~((all_weights * ~path.usable).sum() < _MOST_LOST_WEIGHT)
-    return Choice(theta, mean(jnp.hypot(path.se, path.theta - theta)), doubtful)
+    return PathEstimate(theta, mean(jnp.hypot(path.se, path.theta - theta)), doubtful)

@@ -14,13 +14,14 @@ from mendelax.genetics.winners_curse import (
     threshold_cautions,
     with_threshold,
 )
-from mendelax.kernel.data import Data, DataSets, Row
+from mendelax.kernel.data import Data, DataSets, Flags, Row
 from mendelax.kernel.hooks import hookimpl
-from mendelax.kernel.model import Model, Parameters, Starts
+from mendelax.kernel.model import Model, Parameters, Starts, Summary
+from mendelax.kernel.priors import Prior
 from mendelax.plugins.methods.horse.correlated import CorrelatedHorse
 from mendelax.plugins.methods.horse.quadrature import (
-    Conditional,
-    Rule,
+    QuadratureRule,
+    VariantTerms,
     condition,
     integrate,
     make_rule,
@@ -45,7 +46,7 @@ class Horse(AbstractHorse):
     def prepare(self, data: Data) -> Data:
         return with_threshold(self._with_sizes(data), self.threshold)
 
-    def parameters(self, data: Data) -> dict[str, Any]:
+    def parameters(self, data: Data) -> dict[str, Prior]:
         return self._shared_priors(data)
 
     def starts(self, data: Data, key: Array) -> Starts:
@@ -57,7 +58,7 @@ class Horse(AbstractHorse):
         density = integrate(variant, p["tau"], self._rule(row))
         return jnp.log(density) + variant.log_exposure - log_unit - 0.5 * jnp.log(2 * jnp.pi)
 
-    def cautions(self, summary: dict[str, dict[str, Array]], data: Data) -> dict[str, Array]:
+    def cautions(self, summary: Summary, data: Data) -> Flags:
         return super().cautions(summary, data) | threshold_cautions("horse", data)
 
     def describe_row(self, p: Parameters, row: Row) -> Row:
@@ -86,7 +87,7 @@ class Horse(AbstractHorse):
         )
         return {"bx": seen[:-1], "by": seen[-1]}
 
-    def _rule(self, row: Row) -> Rule:
+    def _rule(self, row: Row) -> QuadratureRule:
         return make_rule(self.rho_a, self.rho_b, len(row["bx"]), self.fine)
 
     def _in_own_units(self, p: Parameters, row: Row) -> tuple[Parameters, Row, Array]:
@@ -103,7 +104,7 @@ class Horse(AbstractHorse):
         return p | scaled, row | own, jnp.log(x).sum() + jnp.log(y)
 
 
-def _conditional(p: Parameters, row: Row) -> Conditional:
+def _conditional(p: Parameters, row: Row) -> VariantTerms:
     if "threshold" not in row:
         return condition(p, row)
     variances, added = given_selection(row, p["variance"], p["exposure_tail"])

@@ -5,7 +5,7 @@ does not count again through its neighbours. The normal latents are integrated o
 each variant's scale and correlation are sampled.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,8 +15,9 @@ from jax.scipy.linalg import cho_solve
 
 from mendelax.genetics.winners_curse import UNCORRECTED, is_cursed
 from mendelax.kernel import priors
-from mendelax.kernel.data import Data, DataSets
-from mendelax.kernel.model import Model, Parameters, Starts
+from mendelax.kernel.data import Data, DataSets, Flags
+from mendelax.kernel.model import Model, Parameters, Starts, Summary
+from mendelax.kernel.priors import Prior
 from mendelax.kernel.sampler import Sampler
 from mendelax.kernel.settings import require
 from mendelax.plugins.methods.horse.shared import AbstractHorse
@@ -31,7 +32,7 @@ class _Outcome(NamedTuple):
     residual: Array
     covariance: Array
     log_exposure: Array
-    surprise: Array
+    innovation: Array
     slopes: Array
     pleiotropy_slopes: Array
 
@@ -74,7 +75,7 @@ class CorrelatedHorse(AbstractHorse):
             noise_yx=overlap[:, None, None] * (root_y @ root_x.mT @ axes),
         )
 
-    def parameters(self, data: Data) -> dict[str, Any]:
+    def parameters(self, data: Data) -> dict[str, Prior]:
         return self._shared_priors(data) | {
             "local_scale": priors.PerRow(priors.HalfCauchy(1.0)),
             "rho_score": priors.PerRow(priors.Normal(0.0, 1.0)),
@@ -93,7 +94,7 @@ class CorrelatedHorse(AbstractHorse):
         constant = (0.5 * jnp.log(2 * jnp.pi) * data.count + data["log_ld"]) * (len(p["mu"]) + 1)
         return found.log_exposure + _log_normal(found.residual, found.covariance) - constant
 
-    def cautions(self, summary: dict[str, dict[str, Array]], data: Data) -> dict[str, Array]:
+    def cautions(self, summary: Summary, data: Data) -> Flags:
         return super().cautions(summary, data) | {UNCORRECTED: is_cursed(data, self.threshold)}
 
     def describe_jointly(self, p: Parameters, data: Data) -> dict[str, Array]:
@@ -103,7 +104,7 @@ class CorrelatedHorse(AbstractHorse):
         gain = jnp.linalg.solve(found.covariance, shared.T).T
         variance = scale**2 - (found.pleiotropy_slopes**2).sum(axis=1) - (gain * shared).sum(axis=1)
         return {
-            "pleiotropy": found.pleiotropy_slopes @ found.surprise + gain @ found.residual,
+            "pleiotropy": found.pleiotropy_slopes @ found.innovation + gain @ found.residual,
             "pleiotropy_sd": jnp.sqrt(jnp.maximum(variance, 0)),
         }
 
@@ -130,7 +131,7 @@ class CorrelatedHorse(AbstractHorse):
         theta, variance, axes = p["theta"], p["variance"][:, None], data["axes_x"]
         root = jax.lax.rsqrt(data["noise_x"] + variance)
         gap = (data["joint_x"] - p["mu"][:, None]) * data.mask
-        surprise = (jnp.einsum("kj,kjl->kl", gap, axes) * root).ravel()
+        innovation = (jnp.einsum("kj,kjl->kl", gap, axes) * root).ravel()
         with_pleiotropy = jnp.sqrt(variance) * scale * rho
         with_outcome = with_pleiotropy + theta[:, None] * variance
 
@@ -143,10 +144,10 @@ class CorrelatedHorse(AbstractHorse):
         # Padded rows are copies of the first, unlinked to any other; take their terms back out.
         padding = (data.size - data.count) * jnp.log(data["sx"][0] ** 2 + p["variance"]).sum() / 2
         return _Outcome(
-            residual=data.masked(data["joint_y"] - theta @ p["mu"] - slopes @ surprise),
+            residual=data.masked(data["joint_y"] - theta @ p["mu"] - slopes @ innovation),
             covariance=data.masked(covariance, jnp.eye(data.size)),
-            log_exposure=jnp.log(root).sum() + padding - surprise @ surprise / 2,
-            surprise=surprise,
+            log_exposure=jnp.log(root).sum() + padding - innovation @ innovation / 2,
+            innovation=innovation,
             slopes=slopes,
             pleiotropy_slopes=side_by_side(with_pleiotropy[:, :, None] * axes),
         )
@@ -159,7 +160,9 @@ def _log_normal(residual: Array, covariance: Array) -> Array:
 
 
 @_log_normal.defjvp
-def _log_normal_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
+def _log_normal_jvp(
+    primals: tuple[Array, Array], tangents: tuple[Array, Array]
+) -> tuple[Array, Array]:
     """One inverse, where differentiating through the factorisation costs several."""
     value, factor, pull = _solved(*primals)
     slope = (jnp.outer(pull, pull) - cho_solve((factor, True), jnp.eye(len(pull)))) / 2

@@ -13,7 +13,7 @@ from mendelax.kernel.data import Row
 from mendelax.kernel.model import Parameters
 
 
-class Conditional(NamedTuple):
+class VariantTerms(NamedTuple):
     """All that the likelihood needs to know of a variant.
 
     Given the pleiotropy's scale λ and correlation ρ, the residual is normal, with mean ρλ`score`
@@ -31,11 +31,15 @@ class Conditional(NamedTuple):
     log_exposure: Array
 
 
-def condition(p: Parameters, row: Row) -> Conditional:
+def condition(p: Parameters, row: Row) -> VariantTerms:
     """Condition on the exposures one at a time.
 
     Written entry by entry, so that it fuses into one loop over draws. Terms that are zero for
     independent errors are left out of the program altogether.
+
+    Args:
+        p: `theta`, and the `mu` and `variance` of the true exposure effects.
+        row: One variant.
     """
     count = len(row["bx"])
     theta, variance = p["theta"], p["variance"]
@@ -70,14 +74,14 @@ def condition(p: Parameters, row: Row) -> Conditional:
     log_exposure = -0.5 * count * jnp.log(2 * jnp.pi)
     for k in range(count):
         root = lax.rsqrt(cov[k, k])
-        surprise = gap[k] * root
-        log_exposure += jnp.log(root) - 0.5 * surprise**2
+        innovation = gap[k] * root
+        log_exposure += jnp.log(root) - 0.5 * innovation**2
         later = {j: cov[k, j] * root for j in range(k + 1, total + 1) if (k, j) in cov}
         for i, slope in later.items():
-            gap[i] -= slope * surprise
+            gap[i] -= slope * innovation
             for j in (j for j in later if j >= i):
                 cov[i, j] -= slope * later[j]
-    return Conditional(
+    return VariantTerms(
         residual=gap[outcome],
         base=cov[outcome, outcome],
         cross=2 * cov[outcome, total],
@@ -87,7 +91,7 @@ def condition(p: Parameters, row: Row) -> Conditional:
     )
 
 
-class Rule(NamedTuple):
+class QuadratureRule(NamedTuple):
     """How finely to integrate.
 
     Attributes:
@@ -103,12 +107,19 @@ class Rule(NamedTuple):
 
 
 # Given the variant, λ, ρ, the standardised residual and the inverse of its SD: what to average.
-Moments = Callable[[Conditional, Array, float, Array, Array], Array]
+Moments = Callable[[VariantTerms, Array, float, Array, Array], Array]
 
 
 @functools.cache
-def make_rule(a: float, b: float, exposures: int, fine: bool) -> Rule:
-    """The nodes for a prior on ρ."""
+def make_rule(a: float, b: float, exposures: int, fine: bool) -> QuadratureRule:
+    """Choose the nodes for a prior on ρ.
+
+    Args:
+        a: The first shape of the beta distribution of (ρ + 1) / 2.
+        b: Its second shape.
+        exposures: How many there are, which limits ρ.
+        fine: Use ten times as many nodes.
+    """
     # The short rule leans on a prior that is symmetric and keeps ρ well away from ±1.
     fine = fine or a != b or a < 8
     count = 15 if fine else 5
@@ -118,7 +129,9 @@ def make_rule(a: float, b: float, exposures: int, fine: bool) -> Rule:
     basis, _ = np.linalg.qr(np.sqrt(weights)[:, None] * np.vander(centred, count, increasing=True))
     nodes, vectors = np.linalg.eigh(basis.T @ (grid[:, None] * basis))
     sizes = (30, 0.02) if fine else (9, 0.35)
-    return Rule(tuple(nodes.round(12).tolist()), tuple((vectors[0] ** 2).tolist()), *sizes)
+    return QuadratureRule(
+        tuple(nodes.round(12).tolist()), tuple((vectors[0] ** 2).tolist()), *sizes
+    )
 
 
 def normal_scores(a: float, b: float, exposures: int) -> tuple[np.ndarray, np.ndarray]:
@@ -139,13 +152,19 @@ def _prior_of_rho(a: float, b: float, exposures: int) -> tuple[np.ndarray, np.nd
 
 
 def integrate(
-    variant: Conditional, tau: Array, rule: Rule, moments: Moments | None = None
+    variant: VariantTerms, tau: Array, rule: QuadratureRule, moments: Moments | None = None
 ) -> Array:
     """The density of the residual times √(2π), or the integral of `moments` against it.
 
     The trapezoid rule runs over log λ, whose prior is sech(log λ − log τ)/π. Its nodes follow the
     variant: they span only the scales at which the integrand has any shape, so nine of them serve
     an outlier of any size. Below and above, the integrand is simple and is summed in closed form.
+
+    Args:
+        variant: What `condition` returned.
+        tau: The global scale of pleiotropy.
+        rule: The nodes.
+        moments: What to integrate, if not the density alone.
     """
     squared = variant.residual**2
     low = jnp.sqrt(rule.lowest**2 * variant.base + (rule.lowest / 4) ** 2 * squared)
@@ -200,7 +219,7 @@ def _arctan(x: Array) -> Array:
 
 
 def pleiotropy_moment(
-    order: Array, variant: Conditional, scale: Array, rho: float, standard: Array, root: Array
+    order: Array, variant: VariantTerms, scale: Array, rho: float, standard: Array, root: Array
 ) -> Array:
     """The moment of order 0, 1 or 2 of the direct effect, given λ and ρ."""
     prior_variance = scale**2 * (1 - rho**2 * variant.known)

@@ -1,20 +1,21 @@
-"""The options and priors of MR-Horse, whether its variants are independent or not."""
+"""The options, priors and starting values of MR-Horse, for independent or correlated variants."""
 
 from dataclasses import replace
-from typing import Any, ClassVar, Literal, Self
+from typing import ClassVar, Literal, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
+from jaxtyping import Float
 
 from mendelax.genetics.mr import MR_COLUMNS, MRMethod
-from mendelax.genetics.winners_curse import TAIL_SHAPES, check_threshold
+from mendelax.genetics.winners_curse import TAIL_SHAPES, check_threshold, given_selection
 from mendelax.kernel import priors
-from mendelax.kernel.data import Data, DataSets
-from mendelax.kernel.model import Model, Parameters, Starts
+from mendelax.kernel.data import Data, DataSets, Flags
+from mendelax.kernel.model import Model, Parameters, Starts, Summary
+from mendelax.kernel.priors import Prior
 from mendelax.kernel.settings import require
 from mendelax.plugins.methods.horse.quadrature import normal_scores
-from mendelax.plugins.methods.horse.starts import PINNED_MEAN, robust_starts
 
 HEAVY_TAILS = (
     "[heavy-tails] heavy tails: the mean and SD depend on the prior, so use the median and interval"
@@ -93,13 +94,13 @@ class AbstractHorse(Model):
             y_size=jnp.sqrt(data.mean(data["by"] ** 2 + data["sy"] ** 2)),
         )
 
-    def _shared_priors(self, data: Data) -> dict[str, Any]:
+    def _shared_priors(self, data: Data) -> dict[str, Prior]:
         ones = jnp.ones_like(data["x_size"])
         x_scale = ones * (self.exposure_scale or _PRIOR_SCALE_PER_EFFECT * data["x_size"])
         mean_scale = x_scale
         if "threshold" in data:
             # Before selection, no allele is special. A free mean would follow their coding.
-            mean_scale = jnp.where(data["threshold"] > 0, PINNED_MEAN * data["x_size"], x_scale)
+            mean_scale = jnp.where(data["threshold"] > 0, _PINNED_MEAN * data["x_size"], x_scale)
         declared = {
             "theta": self._effect_prior(data["y_size"] / data["x_size"]),
             "mu": priors.Normal(0.0, mean_scale),
@@ -114,7 +115,7 @@ class AbstractHorse(Model):
 
     def _shared_starts(self, data: Data, key: Array, margin: float) -> Starts:
         pull = self._theta_width**-2 if self.theta_prior == "normal" else 0.0
-        values, spreads = robust_starts(data, key, pull, self.tau, margin)
+        values, spreads = _robust_starts(data, key, pull, self.tau, margin)
         assert spreads is not None
         if self.theta_prior == "uniform":
             inside = jnp.clip((values["theta"] - self.theta_mean) / self._theta_width, -0.99, 0.99)
@@ -123,7 +124,7 @@ class AbstractHorse(Model):
             spreads["theta"] = jnp.minimum(spreads["theta"] / per_logit, 1)
         return Starts(values, spreads)
 
-    def cautions(self, summary: dict[str, dict[str, Array]], data: Data) -> dict[str, Array]:
+    def cautions(self, summary: Summary, data: Data) -> Flags:
         theta = summary["theta"]
         stretched = (theta["se"] > 0.5 * (theta["upper"] - theta["lower"])).any()
         few = data.count <= len(data["x_size"]) + 2
@@ -156,10 +157,149 @@ class AbstractHorse(Model):
     def _theta_width(self) -> float:
         return self.theta_scale or (10.0 if self.theta_prior == "uniform" else 1.0)
 
-    def _effect_prior(self, typical_slope: Array) -> Any:
+    def _effect_prior(self, typical_slope: Array) -> Prior:
         if self.theta_prior == "flat":
             return priors.Flat(0.0, typical_slope)
         centre = jnp.full_like(typical_slope, self.theta_mean)
         if self.theta_prior == "normal":
             return priors.Normal(centre, self._theta_width)
         return priors.Uniform(centre - self._theta_width, centre + self._theta_width)
+
+
+_CANDIDATES = 24
+_KEPT = 3
+_STEPS = 8
+_TAIL = 0.15
+# The prior SD of a mean that is held at zero, in typical exposure effects.
+_PINNED_MEAN = 1e-4
+
+
+class _RobustFit(NamedTuple):
+    theta: Float[Array, " exposure"]
+    tau_squared: Float[Array, ""]
+    precision: Float[Array, "exposure exposure"]
+    score: Float[Array, ""]
+
+
+class _Exposures(NamedTuple):
+    """The mean and variance of the true effects, and rough posterior SDs of those."""
+
+    mu: Float[Array, " exposure"]
+    variance: Float[Array, " exposure"]
+    mu_spread: Float[Array, " exposure"]
+    variance_spread: Float[Array, " exposure"]
+
+
+def _robust_starts(
+    data: Data, key: Array, prior_precision: float, tau: float | None, margin: float
+) -> Starts:
+    """Find where the posterior may have modes, as the best few of many quick robust regressions.
+
+    Each regression begins on a few variants, so any large cluster of slopes attracts one.
+
+    Args:
+        data: One prepared data set.
+        key: Chooses those variants.
+        prior_precision: That of theta's prior, or zero.
+        tau: The global scale of pleiotropy, if it is fixed.
+        margin: One whose log score is further than this below the best is not kept.
+    """
+    exposures = _exposures(data)
+    mu, variance = exposures.mu, exposures.variance
+    own = variance
+    if "threshold" in data:
+        rows = data.constants | {name: values.T for name, values in data.columns.items()}
+        own = jnp.stack(given_selection(rows, variance, jnp.asarray(_TAIL))[0], axis=1)
+    shrink = own / (own + data["sx"] ** 2)
+    # Variants lie along the last axis, the one that is long enough to vectorise.
+    x, x_variance = (mu + shrink * (data["bx"] - mu)).T, (shrink * data["sx"] ** 2).T
+    typical = data.count / data.sum(data["sy"] ** -2)
+    y = data["by"]
+    if "threshold" in data and "error_correlation" in data:
+        # Selected variants' errors all point one way, and overlap passes them on.
+        errors = (data["bx"] - x.T) / data["sx"]
+        y -= (data["threshold"] > 0) * data["sy"] * (errors @ data["error_correlation"][-1, :-1])
+
+    def refit(state: tuple[_RobustFit, Array], _: None) -> tuple[tuple[_RobustFit, Array], None]:
+        line, weights = state
+        precision = (x[:, None] * x * weights).sum(axis=-1)
+        precision += jnp.diag(1e-4 * jnp.diag(precision) + prior_precision)
+        theta = jnp.linalg.solve(precision, (x * y * weights).sum(axis=-1))
+        residual = y - (theta[:, None] * x).sum(axis=0)
+        # A Cauchy with this squared width is close to the horseshoe's marginal.
+        width = data["sy"] ** 2 + (theta[:, None] ** 2 * x_variance).sum(axis=0) + line.tau_squared
+        closeness = width / (width + residual**2)
+        wider = data.mean(1 - closeness) / data.mean(closeness)
+        tau_squared = jnp.maximum(
+            (line.tau_squared + typical / 2) * wider - typical / 2, typical / 25
+        )
+        score = (
+            data.sum(jnp.log(closeness * lax.rsqrt(width))) - prior_precision * theta @ theta / 2
+        )
+        line = _RobustFit(theta, tau_squared if tau is None else line.tau_squared, precision, score)
+        return (line, data.masked(2 * closeness / width)), None
+
+    def regress(uniform: Array, sharpness: Array) -> _RobustFit:
+        uniform = data.masked(uniform)
+        weights = data.masked((uniform / uniform.max()) ** sharpness + 1e-4 / data.count)
+        weights *= data.count / weights.sum() / data["sy"] ** 2
+        width = typical if tau is None else jnp.asarray(tau**2, float)
+        blank = _RobustFit(0 * mu, width, jnp.diag(0 * mu), jnp.zeros(()))
+        return lax.scan(refit, (blank, weights), length=_STEPS)[0][0]
+
+    sharpness = (jnp.arange(_CANDIDATES) > 0) * data.count / len(mu)
+    uniform = jax.random.uniform(key, (_CANDIDATES, data.size), minval=1e-6)
+    lines = _best_distinct(jax.vmap(regress)(uniform, sharpness), margin)
+
+    def each(value: Array) -> Array:
+        return jnp.broadcast_to(value, (_KEPT, *value.shape))
+
+    values = {"theta": lines.theta, "mu": each(mu), "variance": each(variance)}
+    spreads = {
+        "theta": jnp.sqrt(2 * jnp.diagonal(jnp.linalg.inv(lines.precision), axis1=1, axis2=2)),
+        "mu": each(exposures.mu_spread),
+        "variance": each(exposures.variance_spread),
+    }
+    if tau is None:
+        values["tau"] = jnp.sqrt(lines.tau_squared + typical / data.count)
+        spreads["tau"] = jnp.minimum(
+            jnp.sqrt((3 + 2 * typical / lines.tau_squared) / data.count), 1
+        )
+    if "threshold" in data:
+        values["exposure_tail"], spreads["exposure_tail"] = jnp.full(_KEPT, _TAIL), jnp.ones(_KEPT)
+    return Starts(values, spreads)
+
+
+def _exposures(data: Data) -> _Exposures:
+    noise = data.mean(data["sx"] ** 2)
+
+    def given(mu: Array, seen: Array) -> _Exposures:
+        variance = jnp.maximum(seen - noise, seen * jnp.sqrt(2 / data.count) / 2) + 0.01 * noise
+        of_variance = jnp.minimum(jnp.sqrt(2 / data.count) * (1 + noise / variance), 1)
+        return _Exposures(mu, variance, jnp.sqrt((variance + noise) / data.count), of_variance)
+
+    mu = data.mean(data["bx"])
+    plain = given(mu, data.mean((data["bx"] - mu) ** 2))
+    if "threshold" not in data:
+        return plain
+    # Beyond a cut, a normal's square typically exceeds the cut's by about one variance. The
+    # geometric mean keeps a few large effects out of it.
+    squares, cuts = data["bx"] ** 2, (data["cut"][:, None] * data["sx"]) ** 2
+    excess = jnp.where(squares >= cuts, squares - cuts, 2 * squares) + noise / 2
+    chosen = given(0 * mu, jnp.exp(data.mean(jnp.log(excess))))
+    chosen = chosen._replace(
+        mu_spread=_PINNED_MEAN * data["x_size"], variance_spread=1.5 * chosen.variance_spread
+    )
+    return jax.tree.map(lambda a, b: jnp.where(data["threshold"] > 0, a, b), chosen, plain)
+
+
+def _best_distinct(lines: _RobustFit, margin: float) -> _RobustFit:
+    def pick(score: Array, _: None) -> tuple[Array, Array]:
+        best = jnp.argmax(score)
+        gap = lines.theta - lines.theta[best]
+        near = ((gap @ lines.precision[best]) * gap).sum(axis=1) < 9
+        return jnp.where(near, -jnp.inf, score), best
+
+    chosen = lax.scan(pick, jnp.nan_to_num(lines.score, nan=-jnp.inf), length=_KEPT)[1]
+    chosen = jnp.where(lines.score[chosen] >= lines.score[chosen[0]] - margin, chosen, chosen[0])
+    return jax.tree.map(lambda each: each[chosen], lines)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jaxtyping import Bool, Float
 
 LEAST_SHARE, MOST_SHARE = 1e-4, 0.9999
 
@@ -22,12 +23,12 @@ _LAST_STEP = 1e-5
 class Variants(NamedTuple):
     """Effects and standard errors, the correlation of their errors, and which rows are real."""
 
-    x: Array
-    y: Array
-    sx: Array
-    sy: Array
-    overlap: Array
-    mask: Array
+    x: Float[Array, " variant"]
+    y: Float[Array, " variant"]
+    sx: Float[Array, " variant"]
+    sy: Float[Array, " variant"]
+    overlap: Float[Array, ""]
+    mask: Bool[Array, " variant"]
 
 
 class Spike(NamedTuple):
@@ -38,12 +39,12 @@ class Spike(NamedTuple):
         variance: The whole variance of the others; the paper's σ².
     """
 
-    slope: Array
-    share: Array
-    variance: Array
+    slope: Float[Array, "*slope"]
+    share: Float[Array, "*slope"]
+    variance: Float[Array, "*slope"]
 
 
-class _Search(NamedTuple):
+class _VarianceSearch(NamedTuple):
     """The log variance is scanned for its best stretch, which is then halved repeatedly."""
 
     share: Array
@@ -59,11 +60,24 @@ def noise_variance(slope: Array, sx: Array, sy: Array, overlap: Array) -> Array:
 
 
 def fit_spikes(
-    variants: Variants, slopes: Array, typical_noise: Array, cap: Array | float
+    variants: Variants,
+    slopes: Float[Array, " slope"],
+    typical_noise: Float[Array, " slope"],
+    cap: Array | float,
 ) -> Spike:
     """Maximise the likelihood at each slope.
 
     It is concave in the share, so only the variance needs a search.
+
+    Args:
+        variants: One data set.
+        slopes: The trial effects.
+        typical_noise: At each slope, a typical valid variant's variance. The others' must be
+            larger.
+        cap: The most that the others' variance may be.
+
+    Returns:
+        The best share and variance at each slope.
     """
     x, y, sx, sy, overlap, mask = jax.tree.map(lambda each: each[..., None], variants)
     squared, noise = (y - slopes * x) ** 2, noise_variance(slopes, sx, sy, overlap)
@@ -73,7 +87,7 @@ def fit_spikes(
     low, high = jnp.log(floor), jnp.log(jnp.maximum(jnp.minimum(cap, squared.max(axis=0)), floor))
     stride = (high - low) / (_SCANNED_VARIANCES - 1)
 
-    def probe(step: Array, search: _Search) -> _Search:
+    def probe(step: Array, search: _VarianceSearch) -> _VarianceSearch:
         scanning, halvings = step < _SCANNED_VARIANCES, step - _SCANNED_VARIANCES + 1
         onward = search.best + jnp.where(search.rising, stride, -stride) * 0.5**halvings
         tried = jnp.clip(jnp.where(scanning, low + step * stride, onward), low, high)
@@ -87,7 +101,7 @@ def fit_spikes(
         fit = _total(jnp.where(mask, logs, 0))
         rising = _total(jnp.where(mask, wide / mixed * (standard - 1), 0)) > 0
         better = ~scanning | (fit > search.best_fit)
-        return _Search(
+        return _VarianceSearch(
             share,
             tried,
             jnp.where(better, fit, search.best_fit),
@@ -95,7 +109,7 @@ def fit_spikes(
             jnp.where(better, rising, search.rising),
         )
 
-    start = _Search(0 * low + 0.6, low, 0 * low - jnp.inf, low, low > high)
+    start = _VarianceSearch(0 * low + 0.6, low, 0 * low - jnp.inf, low, low > high)
     last = lax.fori_loop(0, _SCANNED_VARIANCES + _HALVINGS, probe, start)
     return Spike(slopes, last.share, jnp.exp(last.tried))
 
@@ -168,7 +182,7 @@ def _derivatives(variants: Variants, at: Spike) -> Array:
     in_spike, in_wide = residual**2 / noise, residual**2 / variance
     odds = share / (1 - share) * jnp.sqrt(variance / noise)
     valid = jax.nn.sigmoid(jnp.log(odds) + (in_wide - in_spike) / 2)
-    doubt = valid * (1 - valid)
+    valid_variance = valid * (1 - valid)
 
     p = (valid - share) / (share * (1 - share))
     wide_s = (in_wide - 1) / (2 * variance)
@@ -180,9 +194,9 @@ def _derivatives(variants: Variants, at: Spike) -> Array:
         p,
         (1 - valid) * wide_s,
         -(p**2),
-        -doubt * odds_p * wide_s,
-        doubt * wide_s**2 + (1 - valid) * (0.5 - in_wide) / variance**2,
-        doubt * odds_p * odds_t,
-        -doubt * wide_s * odds_t - (1 - valid) * residual * x / variance**2,
+        -valid_variance * odds_p * wide_s,
+        valid_variance * wide_s**2 + (1 - valid) * (0.5 - in_wide) / variance**2,
+        valid_variance * odds_p * odds_t,
+        -valid_variance * wide_s * odds_t - (1 - valid) * residual * x / variance**2,
     ]
     return jnp.where(mask, jnp.stack(terms), 0).sum(axis=1)

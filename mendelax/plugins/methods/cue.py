@@ -1,11 +1,11 @@
 """MR-CUE: correlated and uncorrelated pleiotropy, with or without LD."""
 
 from dataclasses import replace
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from mendelax.genetics.mr import MR_COLUMNS, MRMethod
 from mendelax.genetics.regression import SINGULAR_LD
@@ -19,17 +19,12 @@ from mendelax.genetics.winners_curse import (
     with_threshold,
 )
 from mendelax.kernel import priors
-from mendelax.kernel.data import Data, DataSets, Row
+from mendelax.kernel.data import Data, DataSets, Flags, Row
 from mendelax.kernel.hooks import hookimpl
-from mendelax.kernel.model import Model, Parameters
+from mendelax.kernel.model import Model, Parameters, Summary
+from mendelax.kernel.numerics import iterate
+from mendelax.kernel.priors import Prior
 from mendelax.kernel.settings import option_names, require
-from mendelax.plugins.methods.cue.likelihood import (
-    chance_of_first,
-    log_densities,
-    log_mixture,
-    outcome_classes,
-    rotated,
-)
 from mendelax.samplers.smc import SMC
 
 _FEWEST_BLOCKS = 5
@@ -42,7 +37,7 @@ UNEVEN_ERRORS = (
 )
 
 
-class _Classes(Model):
+class _AbstractCue(Model):
     """What the forms for independent and for correlated variants share."""
 
     mr: ClassVar[MRMethod] = MRMethod(
@@ -82,7 +77,7 @@ class _Classes(Model):
     def preferred_sampler(self) -> SMC:
         return SMC(particles=4096, efficiency=0.7)
 
-    def parameters(self, data: Data) -> dict[str, Any]:
+    def parameters(self, data: Data) -> dict[str, Prior]:
         x, y = data["x_size"], data["y_size"]
         # The published 1/variance, cut off where the data can no longer tell values apart.
         tau = priors.LogUniform(data["noise"] / 20, 10 * jnp.maximum(y, data["noise"]))
@@ -98,7 +93,7 @@ class _Classes(Model):
             else priors.Beta(2.0, data["blocks"]),
         } | tail
 
-    def for_calibration(self) -> "_Classes":
+    def for_calibration(self) -> "_AbstractCue":
         x, y = self.exposure_scale or 0.1, self.outcome_scale or 0.03
         return replace(self, exposure_scale=x, outcome_scale=y, temper_share=False, threshold=0.0)
 
@@ -127,7 +122,7 @@ class _Classes(Model):
         )
 
 
-class Cue(_Classes):
+class Cue(_AbstractCue):
     """Most loci have the causal slope θ; a few have another. Both kinds have direct effects.
 
     Attributes:
@@ -156,7 +151,7 @@ class Cue(_Classes):
         rest = self._rest_of_prior(p["omega"], row["blocks"]) / row["blocks"] + added
         return log_mixture(p, row) + rest - jnp.log(2 * jnp.pi * row["sx"] * row["sy"])
 
-    def cautions(self, summary: dict[str, dict[str, Array]], data: Data) -> dict[str, Array]:
+    def cautions(self, summary: Summary, data: Data) -> Flags:
         return threshold_cautions("cue", data)
 
     def describe_row(self, p: Parameters, row: Row) -> Row:
@@ -172,7 +167,7 @@ class Cue(_Classes):
         return {"bx": bx, "by": row["sy"] * (mean + jnp.sqrt(variance) * y)}
 
 
-class BlockCue(_Classes):
+class BlockCue(_AbstractCue):
     """The same for blocks of correlated variants, each wholly in one class."""
 
     def maximum_rows(self, sets: DataSets) -> float:
@@ -207,7 +202,7 @@ class BlockCue(_Classes):
     def describe_jointly(self, p: Parameters, data: Data) -> dict[str, Array]:
         return {"valid": chance_of_first(p, *_by_block(p, data))[data["own_block"]]}
 
-    def cautions(self, summary: dict[str, dict[str, Array]], data: Data) -> dict[str, Array]:
+    def cautions(self, summary: Summary, data: Data) -> Flags:
         return {
             SINGULAR_LD: data["singular"],
             UNCORRECTED: data["cursed"],
@@ -235,6 +230,111 @@ def _by_block(p: Parameters, data: Data) -> list[Array]:
         jax.ops.segment_sum(data.masked(each), data["block"], data.size, indices_are_sorted=True)
         for each in log_densities(p, data.columns)
     ]
+
+
+_CLASSES = (("theta", "tau1"), ("beta2", "tau2"))
+
+
+def outcome_classes(p: Parameters, row: Row) -> list[tuple[Array, Array]]:
+    """The mean and variance of the outcome's z-score given the exposure's, in each class."""
+    signal = (p["sigma"] / row["sx"]) ** 2
+    noise = 1 / (1 + signal)
+    zx, rho, found = row["bx"] / row["sx"], row["rho"], []
+    for slope_name, tau in _CLASSES:
+        slope = p[slope_name] * (row["sx"] / row["sy"])
+        variance = signal * noise * (slope - rho) ** 2 + (p[tau] / row["sy"]) ** 2 + (1 - rho**2)
+        found.append(((slope * signal + rho) * noise * zx, variance))
+    return found
+
+
+def _exponents_and_heights(p: Parameters, row: Row) -> list[tuple[Array, Array]]:
+    """Each class's density of both z-scores, as exp(exponent) × height, without constants."""
+    noise = 1 / (1 + (p["sigma"] / row["sx"]) ** 2)
+    of_x = (row["bx"] / row["sx"]) ** 2 * noise
+    found = []
+    for mean, variance in outcome_classes(p, row):
+        scale = lax.rsqrt(variance)
+        of_y = ((row["by"] / row["sy"] - mean) * scale) ** 2
+        found.append((-(of_x + of_y) / 2, scale * jnp.sqrt(noise)))
+    return found
+
+
+def log_densities(p: Parameters, row: Row) -> list[Array]:
+    """Each class's log density of a row's two z-scores, without constants."""
+    return [exponent + jnp.log(height) for exponent, height in _exponents_and_heights(p, row)]
+
+
+def log_mixture(p: Parameters, row: Row) -> Array:
+    """Of a variant that is a block by itself, with one exponential and one logarithm."""
+    (first, a), (second, b) = _exponents_and_heights(p, row)
+    a, b, lesser = a * (1 - p["omega"]), b * p["omega"], jnp.exp(-jnp.abs(first - second))
+    total = jnp.where(first > second, a + b * lesser, a * lesser + b)
+    return jnp.maximum(first, second) + jnp.log(total)
+
+
+def chance_of_first(p: Parameters, first: Array, second: Array) -> Array:
+    """The probability of the class with the causal slope, from the two classes' log densities."""
+    return jax.nn.sigmoid(first - second + jnp.log1p(-p["omega"]) - jnp.log(p["omega"]))
+
+
+_LEAST_EIGENVALUE = 1e-6
+
+
+def rotated(data: Data, rho: Array, shrinkage: float) -> Data:
+    """Joint effects, along the principal axes of the outcome's errors within each block.
+
+    The priors of the true effects are the same along any axes. The exposure's errors are
+    independent along these too if the two traits' standard errors are proportional in a block;
+    `uneven` is the largest correlation that is left, and ignored.
+
+    Args:
+        data: One data set, with its `ld`.
+        rho: The correlation of the two traits' errors.
+        shrinkage: The weight of the identity in the LD matrix that is used.
+
+    Returns:
+        Rows sorted by `block`. In the original order: each variant's `own_block`, both traits'
+        `own_errors`, and the shrunk `ld`.
+    """
+    ld = (1 - shrinkage) * data["ld"] + shrinkage * jnp.eye(data.size)
+    labels = _components(ld != 0)
+    inverse = jnp.linalg.inv(ld)
+    sx, sy = data["sx"], data["sy"]
+    y_errors = inverse * jnp.outer(sy, sy)
+    # Offsets keep the blocks' eigenvalues apart, so that no axis spans two blocks.
+    sizes = jax.ops.segment_sum(jnp.abs(jnp.diag(y_errors)), labels, data.size)[labels]
+    axes = jnp.linalg.eigh(y_errors / sizes[:, None] + jnp.diag(2.0 * labels))[1].T
+    x_part, y_part = (axes * sx) @ inverse, (axes * sy) @ inverse
+    x_errors = x_part @ (axes * sx).T
+    new_sx, new_sy = jnp.sqrt(jnp.diag(x_errors)), jnp.sqrt((y_part * axes * sy).sum(axis=1))
+    left = x_errors / jnp.outer(new_sx, new_sx) - jnp.eye(data.size)
+    columns = {
+        "bx": x_part @ (data["bx"] / sx),
+        "sx": new_sx,
+        "by": y_part @ (data["by"] / sy),
+        "sy": new_sy,
+        "rho": rho * (x_part * axes * sy).sum(axis=1) / (new_sx * new_sy),
+        "block": jnp.sort(labels),
+        "own_block": labels,
+    }
+    constants = {
+        "blocks": data.sum(labels == jnp.arange(data.size)).astype(float),
+        "own_errors": jnp.stack([sx, sy]),
+        "overlap": rho,
+        "uneven": jnp.abs(left).max(),
+        "singular": ~(jnp.diag(jnp.linalg.cholesky(ld)).min() ** 2 > _LEAST_EIGENVALUE),
+    }
+    return Data(columns, data.mask, constants, {"ld": ld})
+
+
+def _components(linked: Array) -> Array:
+    """For each variant, the first one that a chain of correlations joins it to."""
+
+    def spread(labels: Array) -> tuple[Array, Array]:
+        least = jnp.where(linked, labels, len(labels)).min(axis=1)
+        return least[least], (least != labels).any() * 1.0
+
+    return iterate(spread, jnp.arange(len(linked)), 0.5, len(linked))[0]
 
 
 @hookimpl
