@@ -11,9 +11,12 @@ from mendelax.kernel import cache, programs
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="needs owners and modes")
 
 FIT = """
-import errno, os, pathlib, jax, mendelax as mx
+import errno, os, pathlib, jax
 from mendelax.kernel import cache
+from mendelax.kernel.data import DataSets
+from mendelax.kernel.engine import Engine
 from mendelax.kernel.estimator import EstimatorTask
+from mendelax.plugins.methods.ivw import IVW
 
 def write_half(path, content):
     with path.open("wb") as file:
@@ -27,7 +30,8 @@ jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 traced, events, call = [], [], EstimatorTask.__call__
 EstimatorTask.__call__ = lambda *given: traced.append(1) or call(*given)
 jax.monitoring.register_event_listener(lambda event, **_: events.append(event))
-fit = mx.fit("ivw", mx.Instruments([1, 2], [0.01, 0.01], [2, 4], [1, 1]))
+sets = DataSets.of([{"bx": [[1.0], [2.0]], "sx": [[1.0], [1.0]], "by": [2.0, 4], "sy": [1.0, 1]}])
+fit = Engine().run([EstimatorTask(IVW())], sets)
 assert fit.summary["theta"]["estimate"].round(6) == 2
 loaded = any(each.endswith("cache_hits") for each in events)
 print("traced" if traced else "stored", "loaded" if loaded else "compiled")
@@ -50,8 +54,8 @@ def test_a_full_disk_is_noted_once_and_its_broken_entries_are_replaced(tmp_path)
     assert "No space left" in message and "MENDELAX_CACHE" in message
     assert fit(tmp_path) == ("traced compiled", [])
     assert fit(tmp_path) == ("stored loaded", [])
-    (stored,) = (tmp_path / "traced").iterdir()
-    stored.write_bytes(stored.read_bytes()[:100])
+    for stored in (tmp_path / "traced").iterdir():
+        stored.write_bytes(stored.read_bytes()[:100])
     assert fit(tmp_path) == ("traced loaded", [])
     tmp_path.chmod(0o777)
     done, (message,) = fit(tmp_path)
