@@ -14,7 +14,8 @@ from mendelax.io.cells import label
 from mendelax.io.gwas.by_trait import spelling
 from mendelax.io.gwas.scans import Region
 from mendelax.io.sources import open_table
-from mendelax.io.tables import all_rows, listed, numbers
+from mendelax.io.tables import all_rows, numbers
+from mendelax.text_lists import listed
 
 _NAMES = (
     *("gene", "geneid", "genestableid", "ensemblgeneid", "genename", "genesymbol", "symbol"),

@@ -9,7 +9,7 @@ import polars as pl
 
 from mendelax.findings import Finding, note
 from mendelax.genetics.formats import column_key
-from mendelax.io.tables import listed
+from mendelax.text_lists import listed
 
 MISSING_CODE = -9
 

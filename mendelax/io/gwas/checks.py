@@ -11,7 +11,7 @@ from mendelax.findings import Finding, doubt, note, routine
 from mendelax.io.cells import LOG_ODDS
 from mendelax.io.gwas import statistics
 from mendelax.io.gwas.reading import Hints
-from mendelax.io.tables import listed
+from mendelax.text_lists import listed
 
 CONTINUOUS = "continuous"
 BINARY = "binary"

@@ -10,7 +10,7 @@ from mendelax.errors import InputError
 from mendelax.genetics.formats import ROLES, Format, Part, column_key
 from mendelax.io.header import Recognise
 from mendelax.io.sources import Table
-from mendelax.io.tables import listed
+from mendelax.text_lists import listed
 
 _PLACEHOLDER = re.compile(r"\{(trait|cases|controls)\}")
 _OF_EFFECT_ALLELE = re.compile("eaf|(hm)?effectallele")

@@ -25,7 +25,7 @@ from mendelax.io.selection.candidates import (
     thinned,
 )
 from mendelax.io.selection.studies import Found, Job
-from mendelax.io.tables import listed
+from mendelax.text_lists import listed
 
 PROXY_COLUMNS = {
     "proxy": pl.String,

@@ -5,8 +5,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from mendelax.findings import Finding, note, routine
-from mendelax.genetics.instruments import Pairs
-from mendelax.genetics.standardise import standardised, units_note
+from mendelax.genetics.instruments import Pairs, standardised, units_note
 from mendelax.io.gwas.options import GwasOptions
 from mendelax.kernel.method import Method
 from mendelax.kernel.settings import configure

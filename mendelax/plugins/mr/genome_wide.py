@@ -8,8 +8,7 @@ import polars as pl
 from jaxtyping import Bool
 
 from mendelax.findings import OK, Finding, note, routine
-from mendelax.genetics.instruments import PER_EXPOSURE, Pairs
-from mendelax.genetics.standardise import standardised
+from mendelax.genetics.instruments import PER_EXPOSURE, Pairs, standardised
 from mendelax.io.gwas.study import check_usable_for_mr
 from mendelax.io.gwas.whole import like, matching_columns, shared, sound_rows
 from mendelax.io.matching import Origin

@@ -11,10 +11,10 @@ from mendelax.io import identity
 from mendelax.io.cells import label
 from mendelax.io.on_disk import FramesOnDisk, in_chunks
 from mendelax.io.sources import Table
-from mendelax.io.tables import listed
 from mendelax.io.tsv import unescape
 from mendelax.kernel.progress import progress
 from mendelax.plugins.scan.statistics import Square
+from mendelax.text_lists import listed
 
 LABELS = ("variant", "chromosome", "position", "effect_allele", "other_allele")
 LABEL_KEYS = {

@@ -17,8 +17,7 @@ import polars as pl
 
 from mendelax.errors import InputError, as_stop
 from mendelax.findings import OK, Finding
-from mendelax.genetics.instruments import PER_EXPOSURE, Pairs
-from mendelax.genetics.standardise import standardised
+from mendelax.genetics.instruments import PER_EXPOSURE, Pairs, standardised
 from mendelax.kernel.method import Method
 from mendelax.plugins.mr import MethodSet, mr, results_table
 from mendelax.plugins.screen.pairs import EFFECTS

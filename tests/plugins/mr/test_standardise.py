@@ -7,8 +7,7 @@ import pytest
 
 import mendelax as mx
 from mendelax.cli.main import main
-from mendelax.genetics.instruments import Pairs
-from mendelax.genetics.standardise import standardised
+from mendelax.genetics.instruments import Pairs, standardised
 from tests.plugins.methods.comparators import simulated
 
 COLUMNS = ("bx", "sx", "by", "sy")

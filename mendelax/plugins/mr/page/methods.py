@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from mendelax.genetics.standardise import units_note
+from mendelax.genetics.instruments import units_note
 from mendelax.plugins.mr.fits import MethodFits
 from mendelax.plugins.mr.views import Analysis
 from mendelax.report.page import Items, Section, Table
