@@ -22,6 +22,11 @@ def split_list(given: str | Iterable[object] | None, *, keep_empty: bool = False
     return items if keep_empty else [item for item in items if item]
 
 
+def numbers(text: str) -> list[float]:
+    """Numbers with commas between, as the command line takes them."""
+    return [float(part) for part in split_list(text, keep_empty=True)]
+
+
 def listed(names: Collection[object], most: int = 20) -> str:
     """Names for a message, with commas between. Those after the first `most` are only counted."""
     shown = ", ".join(str(name)[:60] for name in islice(names, most))

@@ -20,6 +20,7 @@ from mendelax.kernel.devices import choose_devices, lanes_per_chunk
 from mendelax.kernel.engine import Engine
 from mendelax.kernel.settings import configure, settings_for
 from mendelax.kernel.task import Buckets, Output, Task
+from mendelax.text_lists import split_list
 
 MOST_CELLS = 10_000
 _MOST_PER_CHUNK = 1024
@@ -187,5 +188,5 @@ def _identity(cell: Design) -> str:
 
 def _values(given: object) -> tuple[object, ...]:
     if isinstance(given, str):
-        return tuple(given.split(","))
+        return tuple(split_list(given, keep_empty=True))
     return tuple(given) if isinstance(given, list | tuple | range | np.ndarray) else (given,)

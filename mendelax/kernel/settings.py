@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 from mendelax.errors import InputError
+from mendelax.text_lists import split_list
 
 _WORDS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
@@ -119,7 +120,7 @@ def _parse(hint: Any, value: Any) -> Any:
     if origin is Literal:
         return {str(choice).lower(): choice for choice in arguments}[text.lower()]
     if origin is tuple:
-        parts = value if isinstance(value, tuple | list) else text.split(",")
+        parts = value if isinstance(value, tuple | list) else split_list(text, keep_empty=True)
         return tuple(_parse(arguments[0], part) for part in parts)
     if hint is bool:
         return _WORDS[text.lower()]

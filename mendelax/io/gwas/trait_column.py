@@ -5,6 +5,7 @@ reader has no use for is judged: by its name where that is plain, and otherwise 
 """
 
 import re
+import shlex
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from enum import Enum, auto
@@ -116,8 +117,8 @@ def question_about(source: str, column: pl.Series, option: str) -> str:
     filled = "name the trait on every row and " if 2 * column.null_count() >= len(column) else ""
     return (
         f"{source}: does the column {column.name!r} ({listed(labels, 3)}) name each row's trait? "
-        f"If so, {filled}give {option} trait={column.name}. If all rows are of one trait, give "
-        f"{option} trait=."
+        f"If so, {filled}give {option} trait={shlex.quote(column.name)}. Give {option} trait= if "
+        "all rows are of one trait."
     )
 
 

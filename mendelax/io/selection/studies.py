@@ -21,6 +21,7 @@ from mendelax.io.gwas.study import Study, check_usable_for_mr, open_study
 from mendelax.io.harmonise import INFER_STRAND
 from mendelax.io.matching import Judge, Origin, align, compare_builds, frequency_findings
 from mendelax.io.panel import Panel
+from mendelax.text_lists import split_list
 
 _FILTERS = {
     "min_maf": ("maf", "minor-allele frequency"),
@@ -152,7 +153,7 @@ def hints_for(options: FileOptions | TraitFileOptions, side: str, number: int, f
 def column_roles(columns: Mapping[str, str] | str, side: str) -> Mapping[str, str]:
     """A column for each role, from a dict or from `role=name,...`."""
     if isinstance(columns, str):
-        settings = [setting.partition("=") for setting in columns.split(",")]
+        settings = [setting.partition("=") for setting in split_list(columns)]
         if not all(equals for _, equals, _ in settings):
             raise InputError(
                 f"--{side}-columns is {columns!r}; write it as effect_allele=A1,beta=Effect."

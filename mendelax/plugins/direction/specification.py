@@ -16,6 +16,7 @@ from jaxtyping import Int
 
 from mendelax.errors import InputError
 from mendelax.kernel.data import DataSets, identities_of
+from mendelax.text_lists import split_list
 
 CAUSAL, REVERSE, CONFOUNDED = HYPOTHESES = ("causal", "reverse", "confounded")
 PRECISIONS = ("precx", "precxt", "precy", "precz")
@@ -243,7 +244,7 @@ def plan_sweep(models: Sequence[str], preset: str | None, settings: Mapping[str,
 
 
 def _values(name: str, given: object) -> list[float | Gamma]:
-    parts: Sequence[object] = str(given).split(",")
+    parts: Sequence[object] = split_list(str(given), keep_empty=True)
     if isinstance(given, list | tuple | np.ndarray) and not isinstance(given, Gamma) and len(given):
         parts = list(given)
     return [parse_setting(name, part) for part in parts]

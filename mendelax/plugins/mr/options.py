@@ -7,6 +7,7 @@ from mendelax.errors import InputError
 from mendelax.io.gwas.options import GwasOptions
 from mendelax.options import FilePath, TableSource, argument, listed_values, option
 from mendelax.runtime.options import RunOptions
+from mendelax.text_lists import numbers
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -18,11 +19,6 @@ OneMethod = Union[str, "Method", type["Method"]]
 Methods = OneMethod | Sequence[OneMethod] | None
 Correlations = Union[float, "ArrayLike", None]
 Harmonised = Union[TableSource, "Instruments", "Pairs", tuple["Instruments", ...], None]
-
-
-def numbers(text: str) -> list[float]:
-    """Numbers with commas between."""
-    return [float(part) for part in text.split(",")]
 
 
 class EstimationOptions(GwasOptions, RunOptions):

@@ -11,6 +11,7 @@ import polars as pl
 from jaxtyping import Bool, Float, Int
 
 from mendelax.errors import InputError
+from mendelax.text_lists import split_list
 
 Effects = Float[np.ndarray, "target source"]
 EdgeMask = Bool[np.ndarray, "target source"]
@@ -116,7 +117,7 @@ def mirrors(edges: Effects, graph: EdgeMask) -> list[Mirror]:
 def motif_matrix(motif: Motif, traits: Sequence[str]) -> EdgeMask:
     """A motif's edges, from text such as "a>b>c,c>a", (source, target) pairs or a binary matrix."""
     if isinstance(motif, str):
-        paths = (path.replace("->", ">").split(">") for path in motif.split(",") if path.strip())
+        paths = (path.replace("->", ">").split(">") for path in split_list(motif))
         motif = [pair for path in paths for pair in (pairwise(path) if path[1:] else [path])]
     if all(isinstance(name, str) for pair in motif for name in np.ravel(pair)):
         matrix = _from_pairs([list(map(str, pair)) for pair in motif], traits)

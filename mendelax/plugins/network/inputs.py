@@ -216,7 +216,7 @@ def read_map(source: MapSource, names: Names) -> InstrumentMap:
         return binary_map("map", source, names)
     if isinstance(source, Mapping) and not set(source) & set(_TRAIT_KEYS):
         lists = {
-            key: each.split(",") if isinstance(each, str) else each for key, each in source.items()
+            key: split_list(each) if isinstance(each, str) else each for key, each in source.items()
         }
         return _from_pairs("map", [(key, one) for key in lists for one in lists[key]], names)
     if isinstance(source, str | os.PathLike) and str(source).lower().endswith(".json"):

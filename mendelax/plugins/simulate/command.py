@@ -7,6 +7,7 @@ from mendelax.errors import InputError
 from mendelax.options import TableSource, argument, option
 from mendelax.runtime.command import command
 from mendelax.runtime.options import ClusterOptions
+from mendelax.text_lists import numbers
 
 if TYPE_CHECKING:
     from mendelax.genetics.instruments import Instruments
@@ -17,11 +18,6 @@ if TYPE_CHECKING:
     from mendelax.runtime.work import ShardResult
 
 _NamedMethod = Union[str, "Method", type["Method"]]
-
-
-def numbers(text: str) -> list[float]:
-    """Numbers with commas between them."""
-    return [float(part) for part in text.split(",")]
 
 
 _NUMBERS = {"type": numbers, "action": None}

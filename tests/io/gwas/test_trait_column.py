@@ -1,5 +1,6 @@
 """Several traits are never taken for one, and an annotation never raises a question."""
 
+import shlex
 from pathlib import Path
 
 import numpy as np
@@ -94,7 +95,7 @@ def test_several_traits_are_told_apart_or_asked_about(seed):
     labels[-1] = "P2" if seed % 2 else None
     x = x.with_columns(pl.Series(name, labels))
     order = random.permutation(len(x)) if overlapping else np.arange(len(x))
-    with pytest.raises(InputError, match=f"trait={name}|several traits"):
+    with pytest.raises(InputError, match=f"trait='?{name}|several traits"):
         run(x[order], y.unique())
     picked = run(x[order], y.unique(), exposure_trait="P1", harmonise_action=1)
     assert ratios(picked) == pytest.approx(true_ratios(x[:first], y[:first]))
@@ -102,7 +103,7 @@ def test_several_traits_are_told_apart_or_asked_about(seed):
     try:
         pairs, _ = read_pairs(table)
     except InputError as error:
-        assert f"--exposure-columns trait={name}" in str(error)
+        assert f"--exposure-columns trait={shlex.quote(name)}" in str(error)
         pairs, _ = read_pairs(table, options=GwasOptions(exposure_columns={"trait": name}))
     assert dict(zip(pairs.exposures[:, 0], pairs.sizes, strict=True)) == dict(
         table[name].value_counts().rows()
