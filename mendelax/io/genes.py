@@ -3,7 +3,6 @@
 import re
 from collections import defaultdict
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import polars as pl
@@ -15,20 +14,13 @@ from mendelax.io.gwas.by_trait import spelling
 from mendelax.io.gwas.scans import Region
 from mendelax.io.sources import open_table
 from mendelax.io.tables import all_rows, numbers
+from mendelax.options import TableSource
 from mendelax.text_lists import listed
 
 _NAMES = (
     *("gene", "geneid", "genestableid", "ensemblgeneid", "genename", "genesymbol", "symbol"),
-    *(
-        "hgncsymbol",
-        "externalgenename",
-        "trait",
-        "exposure",
-        "protein",
-        "phenotypeid",
-        "name",
-        "id",
-    ),
+    *("hgncsymbol", "externalgenename", "trait", "exposure", "protein", "phenotypeid", "name"),
+    "id",
 )
 _PLACES = {
     "chromosome": ("chromosome", "chr", "chrom", "chromosomename", "chromosomescaffoldname"),
@@ -50,13 +42,18 @@ class Genes:
             if places := self.places.get(_key(name)):
                 if len(places) > 1:
                     where = listed(sorted(map(str, places)), 3)
-                    raise InputError(f"{self.name} puts {name} at {where}. Keep one.")
+                    raise InputError(
+                        f"{self.name} puts {name} at {where}. Keep one.", "ambiguous-gene"
+                    )
                 [gene] = places
                 return Region(gene.chromosome, max(gene.start - bases, 1), gene.end + bases)
-        raise InputError(f"{self.name} has no gene called {' or '.join(names)}. Add it.")
+        raise InputError(
+            f"{self.name} has no gene called {' or '.join(names)}. Add it.", "unknown-gene"
+        )
 
 
-def read_genes(source: Any) -> Genes:
+def read_genes(source: TableSource) -> Genes:
+    """Read a table with a gene's name or id, its chromosome, its start and perhaps its end."""
     known = {*_NAMES, *(key for keys in _PLACES.values() for key in keys)}
     table = open_table(source, known.__contains__, "the table of genes")
     names = [column for key in _NAMES for column in table.matching(key)]
@@ -64,7 +61,8 @@ def read_genes(source: Any) -> Genes:
     if not names or chromosome is None or start is None:
         raise InputError(
             f"{table.name} needs the columns gene, chromosome, start and end. It has "
-            f"{listed(table.names)}."
+            f"{listed(table.names)}.",
+            "missing-column",
         )
     frame = all_rows(table)
     ends = np.sort([numbers(frame, each, table.name) for each in (start, end or start)], axis=0)

@@ -30,6 +30,7 @@ _CHUNKS_IN_MEMORY = 64
 MOST_CELLS_HELD = 1 << 20
 _AMPLE_HITS = 50
 _FINAL_STAGE = "variants"
+_PLAIN = str | int | float | tuple
 
 
 def analyse(options: ScanOptions, run: Run) -> ScanResult | ShardResult:
@@ -62,6 +63,12 @@ def _methods(options: ScanOptions, run: Run) -> tuple[ScanMethod, VariantModel |
             f"{name} is not a mendelax.ScanMethod, so it cannot choose a scan's leads. To fit it "
             "to each variant, give it with --model.",
             "unsuitable-method",
+        )
+    if options.empirical_bayes and not method.fits_prior:
+        raise InputError(
+            f"With these settings, {name} has no prior weights for --empirical-bayes to fit. Leave "
+            "out the option, or a setting such as partitions=false.",
+            "bad-option",
         )
     if options.model is None:
         if run.sampler != "auto":
@@ -173,7 +180,7 @@ class _Passes:
             null_correlation=scorer.correlation,
             leads=leads.sort(overview.evidence, descending=True, maintain_order=True),
             prior=None if scorer.prior is None else pl.DataFrame(scorer.prior),
-            sigma=getattr(scorer.method, "sigma", ()),
+            settings={k: v for k, v in vars(scorer.method).items() if isinstance(v, _PLAIN)},
             description=scorer.method.describe(),
             overview=overview,
             threshold=self.options.threshold,

@@ -9,7 +9,6 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float
 
-from mendelax.errors import InputError
 from mendelax.kernel import priors
 from mendelax.kernel.data import Data, DataSets, Row
 from mendelax.kernel.estimator import Estimator
@@ -57,6 +56,11 @@ class ScanMethod(Estimator):
         """Whether it reads `correlation`, which is bulky for many traits."""
         return True
 
+    @property
+    def fits_prior(self) -> bool:
+        """Whether it has a `fit_prior`, which `--empirical-bayes` needs."""
+        return False
+
     def describe(self) -> str:
         """A sentence for the report."""
         return f"The evidence is that of {type(self).__name__}."
@@ -77,8 +81,7 @@ class ScanMethod(Estimator):
         Returns:
             The columns of `prior.tsv`, which `with_prior` is then given.
         """
-        message = f"{type(self).__name__} has no prior to fit. Leave out --empirical-bayes."
-        raise InputError(message, "bad-option")
+        raise NotImplementedError
 
     def with_prior(self, traits: int, prior: Columns | None) -> Estimator:
         """The estimator to run on so many traits, under a prior from `fit_prior` or its own."""

@@ -35,7 +35,7 @@ class ScanResult(Result):
         null_correlation: That of the z-scores at variants with no effect, as (trait, trait).
         leads: The rows of the lead variants, strongest first.
         prior: The weight of each partition and effect size, if `empirical_bayes` fitted them.
-        sigma: The grid of effect sizes, if the method has one.
+        settings: Those of the method.
         description: The method, in a sentence.
         overview: What the report's plots need of all the variants.
         threshold, window_kb, format: As in `ScanOptions`.
@@ -47,7 +47,7 @@ class ScanResult(Result):
     null_correlation: np.ndarray
     leads: pl.DataFrame
     prior: pl.DataFrame | None
-    sigma: tuple[float, ...]
+    settings: dict[str, Any]
     description: str
     overview: Overview
     threshold: float
@@ -96,6 +96,11 @@ class ScanResult(Result):
     def correlation(self) -> pl.DataFrame:
         """The null correlation, in the form that `correlation=` reads."""
         return pl.DataFrame(self.null_correlation, schema=self.traits, orient="row")
+
+    @property
+    def sigma(self) -> tuple[float, ...]:
+        """The grid of effect sizes of Stephens' method."""
+        return tuple(self.settings.get("sigma", ()))
 
     @property
     def weights(self) -> np.ndarray | None:

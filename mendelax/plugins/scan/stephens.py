@@ -92,6 +92,10 @@ class Stephens(ScanMethod):
     def uses_correlation(self) -> bool:
         return self.partitions
 
+    @property
+    def fits_prior(self) -> bool:
+        return self.partitions
+
     def describe(self) -> str:
         grid = ", ".join(f"{each:g}" for each in self.sigma)
         return f"The Bayes factors average over effect sizes σ of {grid}."
@@ -111,9 +115,6 @@ class Stephens(ScanMethod):
 
     def fit_prior(self, hits: Columns) -> Columns:
         """Joint weights of effect sizes and partitions, by EM from the default prior."""
-        if not self.partitions:
-            message = "--empirical-bayes weighs partitions. Leave out it or partitions=false."
-            raise InputError(message, "bad-option")
         count, traits = hits["z"].shape
         weights = np.tile(partitions_of(traits).prior / len(self.sigma), len(self.sigma))
         if count * len(weights) > MOST_TERMS:

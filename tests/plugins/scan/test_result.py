@@ -45,6 +45,7 @@ def test_a_loaded_scan_draws_the_same_report_without_jax(table, tmp_path):
     fresh.save(tmp_path)
     assert_same(mx.load(tmp_path), fresh)
     assert_same(pickle.loads(pickle.dumps(fresh)), fresh)
+    assert mx.load(tmp_path).weights.shape == (len(fresh.sigma), 5) == (14, 5)
     program = "import sys, mendelax; sys.stdout.write(mendelax.load(sys.argv[1]).report())"
     # With no such platform, any computation in JAX would fail.
     settings = os.environ | {"JAX_PLATFORMS": "none", "PYTHONIOENCODING": "utf-8"}
@@ -94,6 +95,7 @@ class LargestZ(mx.ScanMethod):
 
     usual: float = 0.0
     evidence = "largest"
+    fits_prior = True
 
     def estimate(self, data, key):
         largest = (data["z"] ** 2).max(axis=1) - self.usual

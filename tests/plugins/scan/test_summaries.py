@@ -178,6 +178,7 @@ def test_a_late_bad_cell_leaves_no_partial_output(tmp_path, command):
         ({"empirical_bayes": "known"}, "needs the hits"),
         ({"settings": {"sigma": "0,1"}}, "above 0"),
         ({"settings": {"sigmas": "1"}}, "setting 'sigmas'"),
+        ({"empirical_bayes": "discovered", "settings": {"partitions": False}}, "no prior weights"),
         ({"sampler": "nuts"}, "needs a --model"),
         ({"model": "ivw"}, "needs the columns"),
         ({"traits": "T1,T9"}, "no single 'T9'"),
