@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 from tabulate import tabulate
 
-from mendelax.kernel.metrics import accuracy
+from mendelax.kernel.design import accuracy
 from mendelax.kernel.replicates import generate
 from mendelax.plugins.simulate.plan import SimulationPlan
 from mendelax.runtime.catalogue import registry_with

@@ -13,12 +13,12 @@ from .kernel.data import Data as Data
 from .kernel.density import Density as Density
 from .kernel.design import Design as Design
 from .kernel.design import Replicate as Replicate
+from .kernel.design import Scores as Scores
+from .kernel.design import accuracy as accuracy
+from .kernel.design import average as average
 from .kernel.estimator import Estimate as Estimate
 from .kernel.estimator import Estimator as Estimator
 from .kernel.hooks import hookimpl as hookimpl
-from .kernel.metrics import Scores as Scores
-from .kernel.metrics import accuracy as accuracy
-from .kernel.metrics import average as average
 from .kernel.model import ExactBlock as ExactBlock
 from .kernel.model import KernelBlock as KernelBlock
 from .kernel.model import Model as Model

@@ -34,6 +34,8 @@ class MRMethod:
             that can do so takes its option `threshold`, if that is set, as settling the matter.
         reported: For a genome-wide method, the statistics to show beside its estimate, each as its
             name and a label.
+        test: For a method that rejects a zero effect by a test of its own, not by its interval,
+            the statistic that holds that test's p-value.
         assumption: What must hold for it to be right, as a phrase for reports.
         citation: Its reference, for reports and the manual. Empty if it is unpublished.
     """
@@ -52,6 +54,7 @@ class MRMethod:
     weak_instruments: bool = False
     winners_curse: Literal["never", "with-overlap", "always"] = "never"
     reported: tuple[tuple[str, str], ...] = ()
+    test: str | None = None
 
 
 class PlottedFit(Protocol):

@@ -15,7 +15,7 @@ from jax import Array
 
 from mendelax.errors import InputError
 from mendelax.kernel.data import Data, DataSets, identities_of
-from mendelax.kernel.design import Batch, Design
+from mendelax.kernel.design import Design, ReplicateBatch
 from mendelax.kernel.devices import choose_devices, lanes_per_chunk
 from mendelax.kernel.engine import Engine
 from mendelax.kernel.settings import configure, settings_for
@@ -69,7 +69,7 @@ def chunk_size(cell: Design) -> int:
     return int(np.clip(_ROWS_PER_CHUNK // cell.footprint(), 8, _MOST_PER_CHUNK))
 
 
-def generate(cell: Design, numbers: range, engine: Engine) -> Batch:
+def generate(cell: Design, numbers: range, engine: Engine) -> ReplicateBatch:
     """Draw replicates. Each depends only on the seed, the cell and its own number.
 
     Args:
@@ -102,7 +102,7 @@ def generate(cell: Design, numbers: range, engine: Engine) -> Batch:
     sets = DataSets(
         joined("columns"), sizes, lanes.identities[spare:], joined("constants"), matrices
     )
-    return Batch(sets, joined("truth"))
+    return ReplicateBatch(sets, joined("truth"))
 
 
 class _Generation(Task):

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from mendelax.errors import InputError, line_of
-from mendelax.findings import OK
 from mendelax.kernel.data import DataSets, MissingColumn
 from mendelax.kernel.engine import Engine
 from mendelax.kernel.estimator import Estimator, EstimatorTask
@@ -129,12 +128,3 @@ def check_options(
     names = ("importance", "smc", "nuts", "gibbs") if sampler == "auto" else (sampler,)
     samplers = (sampler_named(each) if isinstance(each, str) else each for each in names)
     check_all_used(settings, [*methods.items(), *((each.name, each) for each in samplers)])
-
-
-def flagged_note(name: str, results: Results) -> str | None:
-    flagged = (results.status != OK).sum()
-    if not flagged:
-        return None
-    if len(results.status) == 1:
-        return f"{name}: {results.status[0]}."
-    return f"{name}: {flagged:,} of {len(results.status):,} fits have a status other than ok."

@@ -15,8 +15,7 @@ from jaxtyping import Bool, Float, PyTree
 
 from mendelax.kernel.density import Density, Position
 from mendelax.kernel.settings import require
-from mendelax.samplers.gaussians import Frame
-from mendelax.samplers.modes import find_modes, starting_positions
+from mendelax.samplers.modes import AffineMap, find_modes, starting_positions
 
 SEGMENT = 25
 _MOST_DENSE_DIMENSION = 64
@@ -45,7 +44,7 @@ class Segment(NamedTuple):
     events: dict[str, Array]
 
 
-Advance = Callable[[Array, Position, Frame, PyTree, Phase], Segment]
+Advance = Callable[[Array, Position, AffineMap, PyTree, Phase], Segment]
 """Moves one chain, given a key, its position, the scale, its tuning and the phase."""
 
 
@@ -69,7 +68,7 @@ def check_lengths(name: str, chains: int, warmup: int, draws: int) -> None:
 
 def start_chains(
     density: Density, key: Array, chains: int
-) -> tuple[Float[Array, "chain dimension"], Frame]:
+) -> tuple[Float[Array, "chain dimension"], AffineMap]:
     """Scatter the chains around the main mode, and put the last at a rival one if there is any.
 
     A chain that cannot leave the rival then shows in R-hat.
@@ -88,7 +87,7 @@ def start_chains(
     ones = jnp.ones(density.dimension)
     searchable = not any(slot.per_row or slot.discrete for slot in density.space.slots.values())
     if density.dimension > _MOST_DENSE_DIMENSION or not searchable:
-        return plain, Frame(plain[0], ones if spreads is None else spreads[0])
+        return plain, AffineMap(plain[0], ones if spreads is None else spreads[0])
     modes = find_modes(density, starts, spreads)
     rank = jnp.zeros(chains, int).at[-1].set(modes.rival_share > 0.001)
     scatter = jax.random.uniform(scatter_key, plain.shape, minval=-1.5, maxval=1.5)
@@ -96,15 +95,15 @@ def start_chains(
     # A hierarchical model may have no mode, only a density that rises into a funnel.
     return jax.tree.map(
         lambda found, fallback: jnp.where(modes.converged[0], found, fallback),
-        (jax.vmap(Frame.place)(frames, scatter), modes.frame(0)),
-        (plain, Frame(plain[0], jnp.diag(ones))),
+        (jax.vmap(AffineMap.place)(frames, scatter), modes.frame(0)),
+        (plain, AffineMap(plain[0], jnp.diag(ones))),
     )
 
 
 def run_chains(
     advance: Advance,
     key: Array,
-    start: tuple[Float[Array, "chain dimension"], Frame],
+    start: tuple[Float[Array, "chain dimension"], AffineMap],
     tuning: PyTree,
     warmup: int,
     draws: int,
@@ -157,7 +156,7 @@ def _observe(window: _Window, standard: Float[Array, "chain step dimension"]) ->
     )
 
 
-def _refit(frame: Frame, window: _Window) -> Frame:
+def _refit(frame: AffineMap, window: _Window) -> AffineMap:
     """Use the spread within chains, which chains in different modes do not inflate."""
     means = window.sums / window.steps
     total = window.steps * len(means)
@@ -171,5 +170,5 @@ def _refit(frame: Frame, window: _Window) -> Frame:
     else:
         variances = window.products / total - (means**2).mean(axis=0)
         factor = frame.factor * jnp.sqrt(jnp.maximum(variances, floor))
-    new = Frame(frame.place(means.mean(axis=0)), factor)
+    new = AffineMap(frame.place(means.mean(axis=0)), factor)
     return jax.tree.map(lambda a, b: jnp.where(jnp.isfinite(factor.sum()), a, b), new, frame)

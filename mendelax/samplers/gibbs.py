@@ -22,13 +22,13 @@ from mendelax.samplers.chains import (
     run_chains,
     start_chains,
 )
-from mendelax.samplers.gaussians import Frame
+from mendelax.samplers.modes import AffineMap
 from mendelax.samplers.weights import MOST_UNDEFINED_SHARE, UNDEFINED_DENSITY
 
 # In posterior SDs: about the length of a normal's typical slice.
 _SLICE_WIDTH = 4.0
 
-Update = Callable[[Array, Position, Frame], Position]
+Update = Callable[[Array, Position, AffineMap], Position]
 
 
 class Gibbs(Sampler):
@@ -75,7 +75,12 @@ class Gibbs(Sampler):
 
 
 def _advance(
-    updates: list[Update], key: Array, position: Position, frame: Frame, tuning: tuple, phase: Phase
+    updates: list[Update],
+    key: Array,
+    position: Position,
+    frame: AffineMap,
+    tuning: tuple,
+    phase: Phase,
 ) -> Segment:
     def sweep(position: Position, keys: Array) -> tuple[Array, Array]:
         for update, key in zip(updates, keys, strict=True):
@@ -103,7 +108,7 @@ def _updates(density: Density) -> list[Update]:
 
 
 def _exact(
-    density: Density, block: ExactBlock, key: Array, position: Position, frame: Frame
+    density: Density, block: ExactBlock, key: Array, position: Position, frame: AffineMap
 ) -> Position:
     current = density.parameters(position)
     drawn = block.draw(key, current, density.data)
@@ -113,7 +118,7 @@ def _exact(
 
 
 def _by_kernel(
-    density: Density, block: KernelBlock, key: Array, position: Position, frame: Frame
+    density: Density, block: KernelBlock, key: Array, position: Position, frame: AffineMap
 ) -> Position:
     where = density.space.indices(block.names)
     algorithm = block.algorithm(lambda own: density.log_prob(position.at[where].set(own)))
@@ -123,14 +128,14 @@ def _by_kernel(
 
 
 def _by_slices(
-    density: Density, where: np.ndarray, key: Array, position: Position, frame: Frame
+    density: Density, where: np.ndarray, key: Array, position: Position, frame: AffineMap
 ) -> Position:
     """Slice along the posterior's own axes, so that correlated parameters still mix."""
     import blackjax
     from blackjax.mcmc.slice import fixed_order, stepping_out
 
     whole = len(where) == density.dimension and frame.is_dense
-    along = Frame(position[where], frame.factor if whole else frame.spreads[where])
+    along = AffineMap(position[where], frame.factor if whole else frame.spreads[where])
 
     def placed(standard: Array) -> Array:
         return position.at[where].set(along.place(standard))

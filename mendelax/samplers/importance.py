@@ -13,8 +13,13 @@ from scipy.special import gammaln
 from mendelax.kernel.density import Density
 from mendelax.kernel.sampler import Draws, Sampler
 from mendelax.kernel.settings import require
-from mendelax.samplers.gaussians import Frame, weighted_moments
-from mendelax.samplers.modes import Modes, find_modes, starting_positions
+from mendelax.samplers.modes import (
+    AffineMap,
+    Modes,
+    find_modes,
+    starting_positions,
+    weighted_moments,
+)
 from mendelax.samplers.weights import kish_ess, possible, weigh
 
 _KEPT_ROUNDS = 4
@@ -92,13 +97,14 @@ class Importance(Sampler):
         frame = modes.frame(0)
         last = self._adapt(density, frame, _from_modes(modes, frame, self.components), key)
         weights, statistics, problems = weigh(last.log_ratios)
-        problems["more modes than the proposal covers"] = (
+        problems["[several-modes] more modes than the proposal covers"] = (
             modes.shares[self.components :].sum() > 0.001
         )
-        problems["uneven importance weights"] = ~(kish_ess(weights) >= min(0.35 * self.draws, 1200))
+        even = kish_ess(weights) >= min(0.35 * self.draws, 1200)
+        problems["[uneven-weights] uneven importance weights"] = ~even
         return Draws(frame.place(last.points.T), weights, statistics, problems)
 
-    def _adapt(self, density: Density, frame: Frame, mixture: _Mixture, key: Array) -> _Rounds:
+    def _adapt(self, density: Density, frame: AffineMap, mixture: _Mixture, key: Array) -> _Rounds:
         size = self.draws // _KEPT_ROUNDS
         lattice = _sobol_bits(size, density.dimension + 1 + _DF // 2)
 
@@ -125,7 +131,7 @@ class Importance(Sampler):
         return lax.while_loop(unfinished, one_round, _Rounds(jnp.zeros((), int), mixture, *empty))
 
 
-def _from_modes(modes: Modes, frame: Frame, components: int) -> _Mixture:
+def _from_modes(modes: Modes, frame: AffineMap, components: int) -> _Mixture:
     """A component per mode. Spare ones become wider copies of the first, free to find its tails."""
     dimension = len(frame.centre)
     rank = np.minimum(np.arange(components), len(modes.shares) - 1)
@@ -149,7 +155,7 @@ def _propose(mixture: _Mixture, uniforms: Array) -> tuple[Array, Array]:
     mean, between = weighted_moments(mixture.centres, mixture.shares)
     broad = _GUARD_WIDTH**2 * (between + jnp.tensordot(mixture.shares, mixture.covariances, 1))
     factors = jnp.linalg.cholesky(jnp.concatenate([mixture.covariances, broad[None]]))
-    frames = Frame(jnp.vstack([mixture.centres, mean]), factors)
+    frames = AffineMap(jnp.vstack([mixture.centres, mean]), factors)
     shares = jnp.append((1 - _GUARD_SHARE) * mixture.shares, _GUARD_SHARE)
 
     which, normal, radial = uniforms[0], uniforms[1 : 1 + dimension], uniforms[1 + dimension :]

@@ -1,4 +1,4 @@
-"""Finding a posterior's modes from several starts, with a Laplace approximation at each.
+"""Finding a posterior's modes, and the affine maps that standardise it around them.
 
 Newton's method is used because it does not care about units, and needs few evaluations.
 """
@@ -12,9 +12,78 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.scipy.linalg import solve_triangular
+from jaxtyping import Float
 
 from mendelax.kernel.density import Density
-from mendelax.samplers.gaussians import Frame
+
+_Points = Float[Array, "... dimension"]
+
+
+class AffineMap(NamedTuple):
+    """Maps standard coordinates z to positions `centre + factor @ z`.
+
+    Attributes:
+        centre: Where z = 0 lies.
+        factor: A lower-triangular matrix, or the diagonal of one.
+    """
+
+    centre: Float[Array, " dimension"]
+    factor: Float[Array, "dimension ..."]
+
+    @property
+    def is_dense(self) -> bool:
+        """Whether `factor` is a matrix."""
+        return self.factor.ndim == 2
+
+    @property
+    def spreads(self) -> Array:
+        """The SD of each coordinate of the position, if z is standard normal."""
+        return jnp.sqrt((self.factor**2).sum(axis=1)) if self.is_dense else self.factor
+
+    @property
+    def log_volume(self) -> Array:
+        """The log determinant of `factor`."""
+        return jnp.log(jnp.diag(self.factor) if self.is_dense else self.factor).sum()
+
+    @property
+    def inverse(self) -> Array:
+        """The inverse of a dense `factor`."""
+        return solve_triangular(self.factor, jnp.eye(len(self.centre)), lower=True)
+
+    def place(self, standard: _Points) -> _Points:
+        """From standard coordinates to positions."""
+        return self.centre + (standard @ self.factor.T if self.is_dense else standard * self.factor)
+
+    def standardise(self, positions: _Points) -> _Points:
+        """From positions to standard coordinates."""
+        if not self.is_dense:
+            return (positions - self.centre) / self.factor
+        return (positions - self.centre) @ self.inverse.T
+
+
+def weighted_moments(
+    points: Float[Array, "draw dimension"], weights: Float[Array, " draw"]
+) -> tuple[Array, Array]:
+    """The mean and covariance under weights that sum to one."""
+    mean = weights @ points
+    centred = points - mean
+    return mean, (centred * weights[:, None]).T @ centred
+
+
+def fit_frame(points: Float[Array, "draw dimension"], weights: Float[Array, " draw"]) -> AffineMap:
+    """The map that gives these weighted points a mean of zero and an identity covariance."""
+    mean, covariance = weighted_moments(points, weights)
+    rounding = 100 * jnp.finfo(points.dtype).eps
+    return AffineMap(
+        mean, jnp.linalg.cholesky(covariance + rounding * jnp.diag(jnp.diag(covariance)))
+    )
+
+
+def standard_log_density(standard: _Points) -> Array:
+    """The log density of the standard normal, over the last axis."""
+    return -0.5 * ((standard**2).sum(axis=-1) + standard.shape[-1] * jnp.log(2 * jnp.pi))
+
 
 _STARTS = 12
 _PRIOR_DRAWS_PER_START = 8
@@ -36,12 +105,12 @@ class Modes(NamedTuple):
         converged: Whether the search stopped at a maximum.
     """
 
-    frames: Frame
+    frames: AffineMap
     shares: Array
     converged: Array
 
-    def frame(self, rank: int) -> Frame:
-        return Frame(self.frames.centre[rank], self.frames.factor[rank])
+    def frame(self, rank: int) -> AffineMap:
+        return AffineMap(self.frames.centre[rank], self.frames.factor[rank])
 
     @property
     def rival_share(self) -> Array:
@@ -169,7 +238,7 @@ def _stencil(dimension: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 def _rank(found: _Search) -> Modes:
     centres = found.position + jnp.where(found.converged[:, None], found.step, 0)
-    frames = Frame(centres, jnp.linalg.cholesky(found.axes @ found.axes.mT))
+    frames = AffineMap(centres, jnp.linalg.cholesky(found.axes @ found.axes.mT))
     log_mass = _finite(found.value + jax.vmap(lambda frame: frame.log_volume)(frames))
     # A search that never settled counts only if none did, or if it stands higher than all that did.
     best_settled = jnp.where(found.converged, found.value, -jnp.inf).max()
@@ -181,7 +250,7 @@ def _rank(found: _Search) -> Modes:
     log_mass = jnp.where(repeats, -jnp.inf, log_mass)
     order = jnp.argsort(-log_mass)
     return Modes(
-        frames=Frame(centres[order], frames.factor[order]),
+        frames=AffineMap(centres[order], frames.factor[order]),
         shares=jax.nn.softmax(log_mass)[order],
         converged=found.converged[order],
     )

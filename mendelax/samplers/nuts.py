@@ -21,7 +21,7 @@ from mendelax.samplers.chains import (
     run_chains,
     start_chains,
 )
-from mendelax.samplers.gaussians import Frame
+from mendelax.samplers.modes import AffineMap
 
 # BlackJAX's functions that start, update and finish the tuning of a step size.
 _Adaptation = tuple[Callable, Callable, Callable]
@@ -92,7 +92,7 @@ class NUTS(Sampler):
         adaptation: _Adaptation,
         key: Array,
         position: Position,
-        frame: Frame,
+        frame: AffineMap,
         tuning: PyTree,
         phase: Phase,
     ) -> Segment:

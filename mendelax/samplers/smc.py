@@ -9,7 +9,7 @@ from jax import Array, lax
 
 from mendelax.kernel.sampler import Draws, Sampler, Target
 from mendelax.kernel.settings import require
-from mendelax.samplers.gaussians import Frame, fit_frame, standard_log_density
+from mendelax.samplers.modes import AffineMap, fit_frame, standard_log_density
 from mendelax.samplers.weights import MOST_UNDEFINED_SHARE, UNDEFINED_DENSITY, kish_ess, possible
 
 _MOST_STAGES = 200
@@ -99,10 +99,10 @@ class SMC(Sampler):
             "stages": last.done - 1,
         }
         problems = {
-            "tempering did not reach the posterior": ~(last.temperature >= 1)
+            "[tempering-unfinished] tempering did not reach the posterior": ~(last.temperature >= 1)
             | ~jnp.isfinite(last.log_evidence),
-            "the particles stopped moving": last.moves.memory > 0.85,
-            "too few ancestors survived": kish_ess(family_shares) < 20,
+            "[stuck-particles] the particles stopped moving": last.moves.memory > 0.85,
+            "[few-ancestors] too few ancestors survived": kish_ess(family_shares) < 20,
             UNDEFINED_DENSITY: last.moves.undefined > MOST_UNDEFINED_SHARE,
         }
         weights = jnp.full(count, 1 / count)
@@ -142,8 +142,10 @@ class SMC(Sampler):
 
             # One draw outside the loop, since XLA would compile the generator into each use.
             shape = (2, 1 + max(density.dimension, 3), self.particles)
-            luck = jax.random.uniform(jax.random.fold_in(key, moves.done), shape, jnp.float32)
-            moves = lax.scan(move, moves, (jnp.array([True, False]), luck))[0]
+            uniform_draws = jax.random.uniform(
+                jax.random.fold_in(key, moves.done), shape, jnp.float32
+            )
+            moves = lax.scan(move, moves, (jnp.array([True, False]), uniform_draws))[0]
             agreement = (before * _order_within_pairs(moves.swarm.positions)).mean(axis=0)
             return moves._replace(memory=jnp.where(temperature > 0, agreement.max(), 0))
 
@@ -182,35 +184,40 @@ def _order_within_pairs(positions: Array) -> Array:
 
 
 def _move(
-    density: Target, moves: _Moves, frame: Frame, temperature: Array, fresh: Array, luck: Array
+    density: Target,
+    moves: _Moves,
+    frame: AffineMap,
+    temperature: Array,
+    fresh: Array,
+    uniform_draws: Array,
 ) -> _Moves:
     old = moves.swarm
     proposed, correction = lax.cond(
         fresh,
-        lambda: _fresh_draws(old.positions, frame, luck[1 : density.dimension + 1]),
-        lambda: _jumps(old.positions, moves.stride, luck[1:4]),
+        lambda: _fresh_draws(old.positions, frame, uniform_draws[1 : density.dimension + 1]),
+        lambda: _jumps(old.positions, moves.stride, uniform_draws[1:4]),
     )
     starting = temperature == 0
     new, undefined = _evaluate(density, jnp.where(starting, old.positions, proposed))
     gain = new.log_reference - old.log_reference + temperature * (new.log_gain - old.log_gain)
-    accept = starting | (luck[0] < jnp.exp(gain + correction))
+    accept = starting | (uniform_draws[0] < jnp.exp(gain + correction))
     swarm = jax.tree.map(lambda a, b: jnp.where(accept, a.T, b.T).T, new, old)
     tuned = moves.stride * jnp.exp(accept.mean(dtype=gain.dtype) - 0.25)
     stride = jnp.where(fresh | starting, moves.stride, tuned)
     return _Moves(moves.done + 1, swarm, stride, moves.memory, undefined)
 
 
-def _fresh_draws(positions: Array, frame: Frame, luck: Array) -> tuple[Array, Array]:
+def _fresh_draws(positions: Array, frame: AffineMap, uniform_draws: Array) -> tuple[Array, Array]:
     # Half a step of float32's uniforms centres them, and keeps them from -1.
-    standard = (2**0.5 * lax.erf_inv(2 * luck.T - (1 - 2**-23))).astype(positions.dtype)
+    standard = (2**0.5 * lax.erf_inv(2 * uniform_draws.T - (1 - 2**-23))).astype(positions.dtype)
     correction = standard_log_density(frame.standardise(positions)) - standard_log_density(standard)
     return frame.place(standard), correction
 
 
-def _jumps(positions: Array, stride: Array, luck: Array) -> tuple[Array, Array]:
+def _jumps(positions: Array, stride: Array, uniform_draws: Array) -> tuple[Array, Array]:
     """Differential evolution. One jump in ten takes the whole difference, to reach another mode."""
     count = len(positions)
-    first, second, size = luck
+    first, second, size = uniform_draws
     difference = positions[(first * count).astype(int)] - positions[(second * count).astype(int)]
     scale = jnp.where(size > 0.9, 1, stride * (0.3 + 1.5 * size))
     return positions + scale[:, None] * difference, jnp.zeros(count)

@@ -14,8 +14,13 @@ from jaxtyping import Bool, Float, PyTree
 from mendelax.kernel.density import Density
 from mendelax.kernel.sampler import Draws, Sampler
 from mendelax.kernel.settings import require
-from mendelax.samplers.gaussians import Frame, standard_log_density
-from mendelax.samplers.modes import Modes, find_modes, starting_positions
+from mendelax.samplers.modes import (
+    AffineMap,
+    Modes,
+    find_modes,
+    standard_log_density,
+    starting_positions,
+)
 from mendelax.samplers.weights import weigh
 
 SEVERAL_MODES = "[several-modes] several modes, which one normal cannot cover"
@@ -70,14 +75,14 @@ class VI(Sampler):
         start_key, key = jax.random.split(key)
         starts, spreads = starting_positions(density, start_key)
         modes = find_modes(density, starts, spreads)
-        plain = Frame(starts[0], jnp.eye(density.dimension))
+        plain = AffineMap(starts[0], jnp.eye(density.dimension))
         frame = jax.tree.map(
             lambda a, b: jnp.where(modes.converged[0], a, b), modes.frame(0), plain
         )
         if self.family == "meanfield":
             # The best independent normal has each coordinate's conditional SD.
             precision = (frame.standardise(frame.centre + jnp.diag(frame.spreads)) ** 2).sum(axis=1)
-            frame = Frame(frame.centre, frame.spreads * lax.rsqrt(precision))
+            frame = AffineMap(frame.centre, frame.spreads * lax.rsqrt(precision))
         fit = self._pathfinder if self.family == "pathfinder" else self._descend
         found = fit(lambda z: density.log_prob(frame.place(z)), density.dimension, key)
         return _corrected(density, frame, found, modes)
@@ -156,7 +161,11 @@ def _check_draws(name: str, draws: int) -> None:
 
 
 def _corrected(
-    density: Density, frame: Frame, found: _Approximation, modes: Modes, mode: Array | None = None
+    density: Density,
+    frame: AffineMap,
+    found: _Approximation,
+    modes: Modes,
+    mode: Array | None = None,
 ) -> Draws:
     positions = frame.place(found.standard)
     log_ratios = density.log_probs(positions)[0] + frame.log_volume - found.log_density

@@ -11,9 +11,8 @@ from jaxtyping import Bool, Float, Int
 
 from mendelax.findings import OK
 from mendelax.kernel.data import DataSets
-from mendelax.kernel.design import Batch, Design, FitMethod, Replicate
+from mendelax.kernel.design import Design, FitMethod, Replicate, ReplicateBatch, Scores, average
 from mendelax.kernel.method import Method
-from mendelax.kernel.metrics import Scores, average
 from mendelax.kernel.settings import require
 from mendelax.plugins.direction.model import SPIV
 from mendelax.plugins.direction.specification import CAUSAL, DEFAULT, HYPOTHESES, REVERSE
@@ -97,7 +96,7 @@ class DirectionDesign(Design):
     ) -> dict[str, object]:
         return {"direction": DefaultAnalysis}
 
-    def assess(self, name: str, method: Method, batch: Batch, fit: FitMethod) -> Scores:
+    def assess(self, name: str, method: Method, batch: ReplicateBatch, fit: FitMethod) -> Scores:
         results = fit(SPIV(criteria=False), DEFAULT.batch(batch.sets), ("w", "confounding", "u"))
         each = [Comparison(DEFAULT, results, cohort) for cohort in range(len(batch.sets))]
         verdicts = np.array([_verdict(one, batch.sets, lane) for lane, one in enumerate(each)])

@@ -15,6 +15,7 @@ from jaxtyping import Bool, Float, Int
 from mendelax.kernel.data import Data, Row
 from mendelax.kernel.density import Density
 from mendelax.kernel.model import Parameters
+from mendelax.kernel.priors import ProperPrior
 from mendelax.kernel.sampler import Draws, Sampler
 from mendelax.plugins.direction.collapsed import (
     DIMENSION,
@@ -45,7 +46,7 @@ from mendelax.plugins.direction.regressions import (
     logistic_mode,
     outcome_design,
 )
-from mendelax.samplers.gaussians import fit_frame
+from mendelax.samplers.modes import fit_frame
 from mendelax.samplers.smc import SMC
 from mendelax.samplers.weights import kish_ess, possible, weigh
 
@@ -275,7 +276,7 @@ def _map_precisions(p: Parameters, function: Callable[[Array], Array]) -> Parame
 
 def _log_posterior(density: Density, p: Parameters) -> Scalar:
     """On the parameters' own scales, with no Jacobian."""
-    declared = density.model.parameters(density.data).items()
+    declared = cast(dict[str, ProperPrior], density.model.parameters(density.data)).items()
     prior = sum(each.log_prob(jnp.hypot(p[name], _CORNER)).sum() for name, each in declared)
     return prior + density.log_likelihood(p)
 

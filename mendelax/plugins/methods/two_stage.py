@@ -1,4 +1,4 @@
-"""What a genome-wide MR method with a first stage, such as CAUSE, must define."""
+"""What a genome-wide MR method with a first stage must define."""
 
 from collections.abc import Callable
 from typing import Protocol, runtime_checkable

@@ -11,9 +11,8 @@ from jaxtyping import Bool, Float, Shaped
 
 from mendelax.findings import OK
 from mendelax.kernel.data import DataSets
-from mendelax.kernel.design import Batch, Design, FitMethod, Replicate
+from mendelax.kernel.design import Design, FitMethod, Replicate, ReplicateBatch, Scores, average
 from mendelax.kernel.engine import Engine
-from mendelax.kernel.metrics import Scores, average
 from mendelax.kernel.sampler import ChainDraws, Convergence, Sampler
 from mendelax.kernel.settings import configure, require
 from mendelax.plugins.network.graphs import EdgeMask, Effects
@@ -106,7 +105,7 @@ class GraphRecovery(Design):
     def usual_methods(self, accepted: Mapping[str, object]) -> Sequence[str]:
         return ["network", "network-point-mass"]
 
-    def assess(self, name: str, method: Network, batch: Batch, fit: FitMethod) -> Scores:
+    def assess(self, name: str, method: Network, batch: ReplicateBatch, fit: FitMethod) -> Scores:
         model = method.specialise(batch.sets)
         sampler = configure(ExtendedGibbs.name, _SAMPLER, fit.settings)
         sets = [batch.sets.only(lane) for lane in range(len(batch.sets))]

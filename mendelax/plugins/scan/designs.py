@@ -10,9 +10,16 @@ import numpy as np
 from jax import Array
 
 from mendelax.kernel.data import Data
-from mendelax.kernel.design import Batch, Design, FitMethod, Replicate
+from mendelax.kernel.design import (
+    ERROR,
+    Design,
+    FitMethod,
+    Replicate,
+    ReplicateBatch,
+    Scores,
+    average,
+)
 from mendelax.kernel.estimator import Estimate, Estimator
-from mendelax.kernel.metrics import ERROR, Scores, average
 from mendelax.kernel.settings import require
 from mendelax.plugins.scan import factors
 from mendelax.plugins.scan.factors import partitions_of
@@ -105,7 +112,7 @@ class _PowerDesign(Design):
     def methods(self, registered: Mapping[str, Any], columns: Collection[str]) -> dict[str, Any]:
         return dict.fromkeys(_TESTS, Evidence(self.sigma))
 
-    def assess(self, name: str, method: Any, batch: Batch, fit: FitMethod) -> Scores:
+    def assess(self, name: str, method: Any, batch: ReplicateBatch, fit: FitMethod) -> Scores:
         results = fit(method, batch.sets)
         values = results.statistics.get(name, np.full((len(batch.sets), 2), np.nan))
         if name.endswith("-p"):

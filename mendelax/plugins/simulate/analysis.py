@@ -11,9 +11,8 @@ from jaxtyping import Float
 from mendelax.errors import InputError
 from mendelax.findings import OK, Finding, Findings, note, routine, with_doubt
 from mendelax.genetics.instruments import Pairs
-from mendelax.kernel.design import Design
+from mendelax.kernel.design import ERROR, Design, Scores
 from mendelax.kernel.method import Method
-from mendelax.kernel.metrics import ERROR, Scores
 from mendelax.kernel.replicates import settings_of
 from mendelax.kernel.results import element_name
 from mendelax.kernel.settings import settings_for

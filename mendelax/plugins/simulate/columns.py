@@ -3,7 +3,7 @@
 import polars as pl
 
 from mendelax.findings import OK
-from mendelax.kernel.metrics import ERROR
+from mendelax.kernel.design import ERROR
 from mendelax.report.words import number
 
 _COUNTS = ("method", "replicates", "failed", "flagged", "status")

@@ -8,7 +8,7 @@ import polars as pl
 from jaxtyping import Float
 from matplotlib.figure import Figure
 
-from mendelax.kernel.metrics import ERROR
+from mendelax.kernel.design import ERROR
 from mendelax.plugins.simulate.columns import (
     in_brief,
     measured_columns,

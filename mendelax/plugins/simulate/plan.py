@@ -11,10 +11,9 @@ import polars as pl
 from mendelax.errors import InputError, as_stop
 from mendelax.findings import Finding
 from mendelax.kernel.data import DataSets
-from mendelax.kernel.design import Design
+from mendelax.kernel.design import Design, Scores
 from mendelax.kernel.engine import Engine
 from mendelax.kernel.method import Method
-from mendelax.kernel.metrics import Scores
 from mendelax.kernel.progress import progress
 from mendelax.kernel.registry import Registry
 from mendelax.kernel.replicates import cells_of, chunk_size, generate

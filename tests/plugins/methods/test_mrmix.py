@@ -9,8 +9,7 @@ from scipy import stats
 
 import mendelax as mx
 from mendelax.findings import split_code
-from mendelax.plugins.methods.mrmix import EDGE, FLAT, MRMix
-from mendelax.plugins.methods.mrmix.spike import Spike, Variants, standard_error
+from mendelax.plugins.methods.mrmix import EDGE, FLAT, MRMix, Spike, Variants, standard_error
 from tests.plugins.methods.comparators import blocks, fit, subset
 
 AUTHORS = MRMix(grid=(-1, 1, 0.01), cap=0.01)

@@ -42,6 +42,7 @@ class Cause(Model):
     mr: ClassVar[MRMethod] = MRMethod(
         title="CAUSE",
         genome_wide=True,
+        test="cause_p_value",
         overlap=True,
         reported=(
             ("cause_p_value", "p for causation against sharing"),

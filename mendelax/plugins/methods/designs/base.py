@@ -9,8 +9,7 @@ import numpy as np
 from mendelax.genetics.instruments import PER_EXPOSURE
 from mendelax.genetics.mr import MR_COLUMNS
 from mendelax.kernel.data import DataSets
-from mendelax.kernel.design import Batch, Design, FitMethod
-from mendelax.kernel.metrics import INTERVAL, Scores, accuracy
+from mendelax.kernel.design import INTERVAL, Design, FitMethod, ReplicateBatch, Scores, accuracy
 from mendelax.kernel.results import Results
 from mendelax.kernel.settings import configure, require
 
@@ -67,12 +66,12 @@ class MRDesign(Design):
         constants = {key: each for key, each in sets.constants.items() if key not in hidden}
         return replace(sets, columns=columns, constants=constants)
 
-    def assess(self, name: str, method: Any, batch: Batch, fit: FitMethod) -> Scores:
+    def assess(self, name: str, method: Any, batch: ReplicateBatch, fit: FitMethod) -> Scores:
         sets = self.data_for(name, method, batch.sets)
         results = fit(method, sets, (method.mr.effect,))
         return self.scores(method, results, replace(batch, sets=sets))
 
-    def scores(self, method: Any, results: Results, batch: Batch) -> Scores:
+    def scores(self, method: Any, results: Results, batch: ReplicateBatch) -> Scores:
         """The effect's estimates in the sets that were fitted, beside the truth."""
         sets, effect, shape = batch.sets, method.mr.effect, (len(batch.sets), self.width)
         found = results.summary.get(effect) or dict.fromkeys(INTERVAL, np.full(shape, np.nan))

@@ -10,10 +10,10 @@ import numpy as np
 from jax import Array
 
 from mendelax.kernel.data import DataSets
-from mendelax.kernel.design import Batch, FitMethod
-from mendelax.kernel.metrics import Scores, average
+from mendelax.kernel.design import FitMethod, ReplicateBatch, Scores, average
 from mendelax.plugins.ldsc import overlap_of_z_scores
 from mendelax.plugins.methods.designs.base import MRDesign
+from mendelax.plugins.methods.two_stage import TwoStageMethod
 
 GENOME = 100_000
 _GENOMES_AT_ONCE = 16
@@ -23,17 +23,19 @@ _EXPOSURE_HERITABILITY, _DIRECT_HERITABILITY = 0.25, 0.1
 
 
 class WithGenome(MRDesign):
-    """A design that CAUSE can run on too: null variants fill each replicate up to a genome."""
+    """A design for two-stage methods too: null variants fill each replicate up to a genome."""
 
     @abstractmethod
-    def drawn(self, batch: Batch) -> Mapping[str, np.ndarray]:
+    def drawn(self, batch: ReplicateBatch) -> Mapping[str, np.ndarray]:
         """The MR columns of all variants that were drawn, as (replicate, slot), and the `real`."""
 
     def methods(self, registered: Mapping[str, Any], columns: Collection[str]) -> dict[str, Any]:
-        whole = {name: each for name, each in registered.items() if hasattr(each, "condense")}
+        whole = {
+            name: each for name, each in registered.items() if isinstance(each, TwoStageMethod)
+        }
         return super().methods(registered, columns) | whole
 
-    def assess(self, name: str, method: Any, batch: Batch, fit: FitMethod) -> Scores:
+    def assess(self, name: str, method: Any, batch: ReplicateBatch, fit: FitMethod) -> Scores:
         if not method.mr.genome_wide:
             return super().assess(name, method, batch, fit)
         parts, drawn = [], self.drawn(batch)
@@ -42,15 +44,15 @@ class WithGenome(MRDesign):
             own = {key: values[some] for key, values in drawn.items()}
             genomes = _whole_genomes(own, batch.sets.identities[some])
             truth = {"theta": batch.truth["theta"][some]}
-            condensed = Batch(method.condense(genomes, genomes, fit), truth)
+            condensed = ReplicateBatch(method.condense(genomes, genomes, fit), truth)
             results = fit(method, condensed.sets, (method.mr.effect,))
             parts.append(self.scores(method, results, condensed))
-            if (test := results.statistics.get("cause_p_value")) is not None:
+            if (test := results.statistics.get(method.mr.test)) is not None:
                 parts[-1].values["test"] = test
         return Scores.joined(parts)
 
     def summarise(self, scores: Mapping[str, np.ndarray]) -> list[dict[str, Any]]:
-        """As in the paper, CAUSE rejects by its test against sharing, not by its interval."""
+        """A method with a test of its own rejects by that, not by its interval."""
         own = average("rejection", scores["test"] < 0.05) if "test" in scores else {}
         return [row | own for row in super().summarise(scores)]
 

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 
 from mendelax.genetics.mr import MR_COLUMNS
-from mendelax.kernel.design import Batch, Replicate
+from mendelax.kernel.design import Replicate, ReplicateBatch
 from mendelax.plugins.methods.designs.base import MRDesign
 from mendelax.plugins.methods.designs.genome import GENOME, WithGenome
 from mendelax.plugins.methods.designs.selection import (
@@ -140,7 +140,7 @@ class SingleMechanism(_Confounded, WithGenome):
         genes = super().architecture(key)
         return genes._replace(on_exposures=genes.on_exposures * genes.valid)
 
-    def drawn(self, batch: Batch) -> Mapping[str, np.ndarray]:
+    def drawn(self, batch: ReplicateBatch) -> Mapping[str, np.ndarray]:
         shape = len(batch.sets), self.variants
         columns = {name: batch.sets.columns[name].reshape(shape) for name in MR_COLUMNS}
         return columns | {"real": np.ones(shape, bool)}
@@ -189,5 +189,5 @@ class GenomeWide(WithGenome):
             keep=exists & (jnp.abs(z) > threshold_of(SIGNIFICANT)),
         )
 
-    def drawn(self, batch: Batch) -> Mapping[str, np.ndarray]:
+    def drawn(self, batch: ReplicateBatch) -> Mapping[str, np.ndarray]:
         return batch.truth

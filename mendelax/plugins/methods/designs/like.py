@@ -9,8 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from mendelax.kernel.design import Replicate
-from mendelax.kernel.metrics import ERROR
+from mendelax.kernel.design import ERROR, Replicate
 from mendelax.kernel.settings import require
 from mendelax.plugins.methods.designs.base import MRDesign
 from mendelax.plugins.methods.designs.template import Template
