@@ -1,7 +1,9 @@
 """The results of a batch, gathered from its chunks."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
+from functools import reduce
+from operator import and_
 
 import numpy as np
 from jaxtyping import Bool
@@ -86,8 +88,13 @@ class Results:
                 `findings` does not repeat them.
             traits: For each data set, the names of its traits. Without them, all are concerned.
         """
+        using = defaultdict(set)
+        for lane, own in enumerate(traits):
+            for trait in own:
+                using[trait].add(lane)
         for each in doubts:
-            lanes = [each.applies_to(own) for own in traits] or slice(None)
+            concerned = [using[trait] for trait in each.traits if traits]
+            lanes = list(reduce(and_, concerned)) if concerned else slice(None)
             self.status[lanes] = [with_doubt(status, each.message) for status in self.status[lanes]]
 
     def findings(self, name: str) -> list[Finding]:

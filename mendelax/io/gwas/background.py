@@ -27,7 +27,7 @@ SAMPLE_SIZE = 32_000
 LARGEST_OVERLAP = 0.95
 IMPRECISE_OVERLAP = 0.1
 # Fewer megabases than this are a region, whose variants are too correlated to stand for a genome.
-_FEWEST_MEGABASES = 30
+_FEWEST_MEGABASES = 10
 _LEAST_MAF = 0.01
 _PAIRS_AT_ONCE = 2**14
 _RANK, _LAST_RANK = "mendelax:rank", 2**64 - 1

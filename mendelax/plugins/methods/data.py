@@ -1,18 +1,21 @@
 """From what users pass as instruments to the data sets that one MR method takes."""
 
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from mendelax.errors import InputError
-from mendelax.findings import Findings
+from mendelax.findings import Findings, note
 from mendelax.genetics.instruments import PER_EXPOSURE, Instruments, Pairs
 from mendelax.genetics.mr import MR_COLUMNS, MRMethod
 from mendelax.io.gwas.options import GwasOptions
 from mendelax.kernel.data import DataSets, identities_of
 from mendelax.kernel.method import Method
 from mendelax.options import TableSource, flag
+from mendelax.text_lists import listed
 
 _MOST_NAMED = 5
 _ABOUT_INSTRUMENTS = {"exposure_type", "outcome_type"}
@@ -24,7 +27,7 @@ _ABOUT_A_TABLE = {"harmonise_action"} | {
 
 
 def load_pairs(
-    source: TableSource | Instruments | list[Instruments] | Pairs,
+    source: TableSource | Instruments | Sequence[Instruments] | Pairs,
     findings: Findings,
     ld: TableSource | np.ndarray | None = None,
     options: GwasOptions | None = None,
@@ -74,22 +77,30 @@ def _with_types(pairs: Pairs, options: GwasOptions) -> Pairs:
     return replace(pairs, binary_exposures=binary[:, :-1], binary_outcomes=binary[:, -1])
 
 
-def usable(pairs: Pairs, notes: Findings) -> Pairs:
-    """Drop the rows that no method can use, and say which."""
+def usable(pairs: Pairs, findings: Findings) -> Pairs:
+    """Drop the rows that no method can use, and tell `findings` which."""
     faults = pairs.faults()
     for reason, rows in faults.items():
         if count := rows.sum():
-            named = ", ".join(pairs.variants[rows][:_MOST_NAMED])
-            more = ", …" if count > _MOST_NAMED else ""
-            notes.warn(f"Dropped {count:,} of {len(rows):,} variants for {reason}: {named}{more}.")
+            named = listed(pairs.variants[rows].tolist(), _MOST_NAMED)
+            message = f"Dropped {count:,} of {len(rows):,} variants for {reason}: {named}."
+            findings.add(note("unusable-variants", message))
     bad = np.any(list(faults.values()), axis=0)
     return pairs.keep(~bad) if bad.any() else pairs
 
 
-def with_correlated_errors(pairs: Pairs, overlap: Any, exposure_correlation: Any) -> Pairs:
+def with_correlated_errors(
+    pairs: Pairs, overlap: ArrayLike | None, exposure_correlation: ArrayLike | None
+) -> Pairs:
     """Set the correlations of the exposures' errors with the outcome's, and with each other's.
 
-    Whichever is None stays as the pairs have it.
+    Args:
+        pairs: The instruments. Whichever argument below is None stays as they have it.
+        overlap: One value, or one for each exposure.
+        exposure_correlation: One value, the matrix, or its upper triangle row by row.
+
+    Returns:
+        The pairs with their `error_correlation`.
     """
     if overlap is None and exposure_correlation is None:
         return pairs
@@ -158,7 +169,7 @@ def _identities(pairs: Pairs) -> np.ndarray:
     return identities_of("\t".join(each) for each in names)
 
 
-def _between_exposures(values: Any, width: int) -> np.ndarray:
+def _between_exposures(values: ArrayLike, width: int) -> np.ndarray:
     """The upper triangle, from one value, that triangle or the matrix."""
     given, above = _as_numbers("exposure correlation", values), np.triu_indices(width, 1)
     if given.shape == (width, width):
@@ -169,14 +180,14 @@ def _between_exposures(values: Any, width: int) -> np.ndarray:
     return _correlations("exposure correlation", given, len(above[0]))
 
 
-def _as_numbers(name: str, values: Any) -> np.ndarray:
+def _as_numbers(name: str, values: ArrayLike) -> np.ndarray:
     try:
         return np.atleast_1d(np.asarray(values, dtype=float))
     except (TypeError, ValueError):
         raise InputError(f"The {name} is {values!r}; give numbers between -1 and 1.") from None
 
 
-def _correlations(name: str, values: Any, count: int) -> np.ndarray:
+def _correlations(name: str, values: ArrayLike, count: int) -> np.ndarray:
     given = _as_numbers(name, values)
     if not count:
         raise InputError(f"An {name} needs at least two exposures; there is one.")

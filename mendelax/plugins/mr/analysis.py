@@ -81,6 +81,7 @@ def _instruments(
     if genome:
         pairs, prepared = genome.instruments(required)
     else:
+        assert options.table is not None
         prepared = None
         pairs = load_pairs(options.table, run.findings, options.ld, options.part(GwasOptions))
         pairs = with_correlated_errors(pairs, options.overlap, options.exposure_correlation)

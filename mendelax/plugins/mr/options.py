@@ -10,6 +10,7 @@ from mendelax.runtime.options import RunOptions
 from mendelax.text_lists import numbers
 
 if TYPE_CHECKING:
+    import numpy as np
     from numpy.typing import ArrayLike
 
     from mendelax.genetics.instruments import Instruments, Pairs
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
 OneMethod = Union[str, "Method", type["Method"]]
 Methods = OneMethod | Sequence[OneMethod] | None
 Correlations = Union[float, "ArrayLike", None]
-Harmonised = Union[TableSource, "Instruments", "Pairs", tuple["Instruments", ...], None]
+Harmonised = Union[TableSource, "Instruments", "Pairs", Sequence["Instruments"], None]
 
 
 class EstimationOptions(GwasOptions, RunOptions):
@@ -59,6 +60,7 @@ class MROptions(EstimationOptions):
         default=None,
         metavar="TABLE",
         role="input",
+        cli={"nargs": "?"},
     )
     exposure: TableSource | Sequence[TableSource] | None = option(
         "the exposure's GWAS results, in place of TABLE; repeat it for multivariable MR",
@@ -69,7 +71,7 @@ class MROptions(EstimationOptions):
     outcome: TableSource | None = option(
         "the outcome's GWAS results", default=None, metavar="FILE", role="input"
     )
-    ld: Union[TableSource, "ArrayLike", None] = option(
+    ld: Union[TableSource, "np.ndarray", None] = option(
         "signed correlations between the variants of TABLE",
         default=None,
         metavar="MATRIX",

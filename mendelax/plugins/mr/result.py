@@ -2,9 +2,9 @@
 
 import sys
 import textwrap
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import cached_property
 from importlib import import_module
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
@@ -15,6 +15,7 @@ import polars as pl
 from mendelax.errors import InputError
 from mendelax.genetics.instruments import Pairs
 from mendelax.io.selection.prepare import Prepared
+from mendelax.kernel.files import Content
 from mendelax.kernel.method import Method
 from mendelax.plugins.coloc import ColocResult
 from mendelax.plugins.mr.fits import MOST_DETAILED_PAIRS, MethodFits, results_table
@@ -22,6 +23,7 @@ from mendelax.plugins.mr.verdict import answers, diagnostics_in_brief
 from mendelax.plugins.mr.views import Analysis, Effect, MethodEstimate
 from mendelax.plugins.simulate import Simulation
 from mendelax.report.page import Chart, Page, fragment
+from mendelax.report.words import file_name
 from mendelax.runtime.catalogue import registry_with
 from mendelax.runtime.result import FRESH_ONLY, Result
 from mendelax.runtime.tables import frame_of
@@ -30,6 +32,16 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _LINE = 100
+
+
+@dataclass(frozen=True)
+class DrawnFigure:
+    """A `Chart` that has been drawn, and so is plain data."""
+
+    name: str
+    title: str
+    caption: str
+    svg: str
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -44,6 +56,7 @@ class MRResult(Result):
         prepared: For GWAS files, how they were read, and every candidate's fate in `variants`.
         coloc: With a `region`, the colocalisation of the two traits there.
         calibration: With `calibrate`, the methods on simulated data like these.
+        drawn: Once it is saved, the figures of methods that are not installed.
     """
 
     pairs: Pairs
@@ -53,7 +66,8 @@ class MRResult(Result):
     prepared: Prepared | None = None
     coloc: ColocResult | None = None
     calibration: Simulation | None = None
-    # The `MethodSet` that was run. Only the plots of one pair among many gain from it.
+    drawn: dict[str, list[DrawnFigure]] = field(default_factory=dict)
+    # The `MethodSet` that was run, for its methods' own figures and to plot one pair among many.
     fitted_by: Any = field(default=None, metadata=FRESH_ONLY)
 
     @cached_property
@@ -103,7 +117,7 @@ class MRResult(Result):
             seed=self.record.get("seed"),
             standardised=self.standardised,
             prepared=self.prepared,
-            figures=partial(_own_figures, self.fitted_by.methods if self.fitted_by else {}),
+            figures=self._figures,
         )
 
     def page(self) -> Page:
@@ -124,7 +138,8 @@ class MRResult(Result):
         Returns:
             The figures, by name.
         """
-        return {name: chart.draw() for name, chart in self._charts_of(pair, exposure).items()}
+        charts = self._charts_of(pair, exposure)
+        return {name: chart.draw() for name, chart in charts.items() if not chart.svg}
 
     def plot(self, name: str | None = None, *, pair: int = 0, exposure: int = 0) -> "Figure":
         """One of the report's plots.
@@ -138,6 +153,12 @@ class MRResult(Result):
         if name not in charts:
             raise InputError(f"These results have no plot {name!r}; choose from {list(charts)}.")
         return charts[name].draw()
+
+    def files(self) -> dict[str, Content]:
+        return Result.files(self._standalone())
+
+    def __getstate__(self) -> dict[str, object]:
+        return Result.__getstate__(self._standalone())
 
     def printed(self, terminal: bool) -> pl.DataFrame | Iterator[str]:
         return iter([f"{self!r}\n"]) if terminal else self.table
@@ -154,6 +175,31 @@ class MRResult(Result):
         from mendelax.plugins.mr.page import notebook_blocks
 
         return fragment([*notebook_blocks(self.view()), self.warning_box()])
+
+    def _figures(self, fit: MethodEstimate) -> list[Chart]:
+        if kept := self.drawn.get(_key(fit)):
+            return [
+                Chart(each.name, each.title, each.caption, _cannot_draw, each.svg) for each in kept
+            ]
+        method = self.fitted_by.methods.get(fit.method.name) if self.fitted_by else None
+        return _method_figures(method or _installed(fit.method), fit)
+
+    def _standalone(self) -> "MRResult":
+        """With the figures drawn that only the code of this run's own plugins can draw."""
+        effects = [each for pair in self.view().pairs_in_full for each in pair.siblings]
+        drawn = dict(self.drawn)
+        for fit in (fit for effect in effects for fit in effect.fits):
+            if self.fitted_by and np.isfinite(fit.estimate) and not _installed(fit.method):
+                from mendelax.report.style import to_svg
+
+                prefix = file_name(fit.method.name)
+                drawn[_key(fit)] = [
+                    DrawnFigure(
+                        own.name, own.title, own.caption, to_svg(own.draw(), f"{prefix}-{own.name}")
+                    )
+                    for own in self._figures(fit)
+                ]
+        return replace(self, drawn=drawn)
 
     def _charts_of(self, pair: int, exposure: int) -> dict[str, Chart]:
         from mendelax.plugins.mr.page.charts import all_charts
@@ -177,20 +223,27 @@ class MRResult(Result):
         return replace(self, pairs=alone, fits=fits, diagnostics=fitted.diagnostics)
 
 
-def _own_figures(methods: Mapping[str, Method], fit: MethodEstimate) -> list[Chart]:
+def _installed(fits: MethodFits) -> Method | None:
+    """The method behind these fits, if it needs no plugin file."""
+    entry = registry_with().methods.get(fits.name)
+    return entry.item() if entry and getattr(entry.item, "mr", None) == fits.mr else None
+
+
+def _method_figures(method: Method | None, fit: MethodEstimate) -> list[Chart]:
     """From the method's `report_figures`, or from the one in `figures.py` in its folder."""
-    method = methods.get(fit.method.name)
-    if method is None:
-        # A result holds no code, so one that was loaded asks the installed method.
-        entry = registry_with().methods.get(fit.method.name)
-        if entry is None or getattr(entry.item, "mr", None) != fit.method.mr:
-            return []
-        method = entry.item()
     package = getattr(sys.modules.get(type(method).__module__), "__package__", None)
     home: object = method
     if not hasattr(method, "report_figures") and package and find_spec(f"{package}.figures"):
         home = import_module(f"{package}.figures")
     return list(home.report_figures(fit)) if hasattr(home, "report_figures") else []
+
+
+def _key(fit: MethodEstimate) -> str:
+    return f"{fit.method.name} {fit.effect.pair} {fit.effect.exposure}"
+
+
+def _cannot_draw() -> "Figure":
+    raise InputError("Only the plugin behind this figure can draw it; the report has it as SVG.")
 
 
 def _wrapped(sentences: list[str]) -> str:

@@ -84,7 +84,11 @@ def test_mr_on_a_region_colocalises_and_warns_of_distinct_variants():
     result = mx.mr(exposure=x, outcome=y, region="1:1-250000", methods="ivw")
     peer = EXPECTED["distinct"]["sdY_estimated"]
     assert result.coloc.table["h3"][0] == pytest.approx(peer["pp"][3], abs=1e-9)
-    assert any("distinct ones" in warning for warning in result.notes.warnings)
+    assert "not-colocalised" in result.findings.filter(severity="doubt")["code"]
+    assert "colocalisation failed" in result.table["status"][0]
+    x, y = studies("shared")
+    shared = mx.mr(exposure=x, outcome=y, region="1:1-250000", methods="ivw")
+    assert "colocalisation" not in shared.table["status"][0]
 
 
 def test_says_what_is_wrong_with_a_region():

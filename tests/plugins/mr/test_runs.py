@@ -1,7 +1,9 @@
 """Reports of real runs, from the functions that users call."""
 
+import pickle
 from typing import ClassVar
 
+import jax
 import numpy as np
 import polars as pl
 import pytest
@@ -11,6 +13,7 @@ from mendelax.plugins.mr.fits import MOST_DETAILED_PAIRS
 from mendelax.report import words
 from mendelax.report.page import Chart
 from mendelax.report.style import canvas
+from tests.io.studies import study_pair
 from tests.plugins.mr.support import HOSTILE, Page, instruments
 
 
@@ -53,6 +56,33 @@ def test_the_report_has_diagnostics_without_ivw_and_each_methods_own_figures(tmp
     saved = {path.stem for path in (tmp_path / "figures").iterdir()}
     assert saved >= {"scatter", "forest", "funnel", "leave-one-out", "plain-own", "mrmix-profile"}
     assert saved == set(result.plots())
+
+
+@pytest.mark.parametrize("source", ["instruments", "files"])
+def test_a_saved_or_pickled_result_is_the_same_and_compiles_nothing(source, tmp_path, monkeypatch):
+    if source == "files":
+        x, y = study_pair()
+        result = mx.mr(exposure=x, outcome=y, methods="ivw", region="1:1-30000000")
+    else:
+        result = mx.mr(instruments(), methods=[Plain, "mrmix"])
+    monkeypatch.delattr(jax.stages.Lowered, "compile")
+    result.save(tmp_path)
+    page = (tmp_path / "report.html").read_text(encoding="utf-8")
+    for copy in (mx.load(tmp_path), pickle.loads(pickle.dumps(result))):
+        assert copy.report() == page
+        assert repr(copy) == repr(result)
+        assert copy.tables.keys() == result.tables.keys()
+        assert all(table.equals(result.tables[name]) for name, table in copy.tables.items())
+
+
+def test_a_terminal_gets_the_answer_then_the_table_then_the_diagnostics():
+    result = mx.mr(instruments(outcome=HOSTILE[4]), methods="ivw")
+    answer, table, diagnostics = "".join(result.printed(terminal=True)).split("\n\n")
+    assert answer.startswith("IVW finds a positive effect")
+    assert table.split("\n")[0].split()[-1] == "status"
+    assert diagnostics.startswith("Mean F: ") and "mean_f" not in diagnostics
+    assert "\x01" not in answer + table + diagnostics
+    assert result.printed(terminal=False) is result.table
 
 
 def test_any_pair_of_a_large_batch_can_be_plotted(tmp_path):
