@@ -33,17 +33,18 @@ class Instruments:
             outcome. Overlapping samples make it differ from the identity.
     """
 
-    bx: Any
-    sx: Any
-    by: Any
-    sy: Any
+    bx: Float[np.ndarray, "variant exposure"]
+    sx: Float[np.ndarray, "variant exposure"]
+    by: Float[np.ndarray, " variant"]
+    sy: Float[np.ndarray, " variant"]
     _: KW_ONLY
-    nx: Any = None
-    ny: Any = None
-    eaf: Any = None
+    nx: Float[np.ndarray, "variant exposure"] | float | None = None
+    ny: Float[np.ndarray, " variant"] | float | None = None
+    eaf: Float[np.ndarray, " variant"] | None = None
+    # The names and `binary_exposures` become arrays, whatever form they are given in.
     variants: Any = None
-    ld: Any = None
-    error_correlation: Any = None
+    ld: Float[np.ndarray, "variant variant"] | None = None
+    error_correlation: Float[np.ndarray, "trait trait"] | None = None
     exposures: Any = None
     outcome: str = "outcome"
     binary_exposures: Any = False
@@ -101,7 +102,7 @@ class Pairs:
 
     @classmethod
     def of(cls, each: Sequence[Instruments]) -> Self:
-        """Join analyses that have the same number of exposures."""
+        """Join analyses that have the same number of exposures, in the order given."""
         widths = {one.bx.shape[1] for one in each}
         if len(widths) != 1:
             raise InputError(
@@ -310,14 +311,14 @@ def correlation_matrix(
     return (matrix + matrix.T) / 2
 
 
-def _numbers(name: str, values: Any) -> np.ndarray:
+def _numbers(name: str, values: ArrayLike) -> np.ndarray:
     try:
         return np.asarray(values, dtype=np.float64)
     except (TypeError, ValueError) as error:
         raise InputError(f"{name} must hold numbers: {error}.") from None
 
 
-def _column(name: str, values: Any, shape: tuple[int, ...]) -> np.ndarray:
+def _column(name: str, values: ArrayLike, shape: tuple[int, ...]) -> np.ndarray:
     array = _numbers(name, values)
     if name in ("nx", "ny") and array.shape in ((), shape[1:]):
         return np.full(shape, array)
@@ -328,7 +329,7 @@ def _column(name: str, values: Any, shape: tuple[int, ...]) -> np.ndarray:
     return array
 
 
-def _labels(name: str, given: Any, default: Any) -> np.ndarray:
+def _labels(name: str, given: ArrayLike | None, default: Sequence[str] | np.ndarray) -> np.ndarray:
     labels = np.atleast_1d(default if given is None else given).astype(str).astype(object)
     if len(labels) != len(default):
         raise InputError(f"{name} has {len(labels)} names for {len(default)} {name}.")

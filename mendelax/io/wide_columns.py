@@ -127,6 +127,8 @@ def find_columns(table: Table, numbers: Sequence[str], hints: Sequence[Hints]) -
         elif "trait" in given and not given["trait"]:
             del given["trait"]
         own |= given
+        if given.get("log10_p") or given.get("p"):
+            own["p" if given.get("log10_p") else "log10_p"] = None
         if given.get("odds_ratio") or own["beta"]:
             own["beta" if given.get("odds_ratio") else "odds_ratio"] = None
         for role, name in own.items():

@@ -123,8 +123,9 @@ def _typed_rows(cells: pl.DataFrame, columns: dict[str, str], name: str) -> pl.D
         elif kind in ("position", "controls"):
             values[role] = parse_numbers(cells[column], mark)[0]
         elif kind == "p":
-            log_p, is_bound = read_p_values(cells[column], mark)
-            values[f"stated_log_p:{place}"], values[f"p_is_bound:{place}"] = log_p, is_bound
+            effects = {f"beta:{place}", f"odds_ratio:{place}"} & columns.keys()
+            needed = not (effects and f"se:{place}" in columns)
+            values |= _p_values(cells[column], mark, place, name, needed)
         elif kind == "log10_p":
             values[f"stated_log_p:{place}"] = parse_numbers(cells[column], mark)[0].abs()
         elif kind == "keep":
@@ -133,6 +134,23 @@ def _typed_rows(cells: pl.DataFrame, columns: dict[str, str], name: str) -> pl.D
             text = label(pl.col(column))
             values[role] = text.str.to_uppercase() if kind.endswith("allele") else text
     return cells.select(**values)
+
+
+def _p_values(
+    cells: pl.Series, mark: str | None, place: str, name: str, needed: bool
+) -> dict[str, pl.Series]:
+    """The columns for one of p-values. If it holds something else, none, unless it is `needed`."""
+    log_p, is_bound = read_p_values(cells, mark)
+    wrong = cells.filter(log_p.is_null())
+    wrong = pl.select(label(pl.lit(wrong))).to_series().drop_nulls() if wrong.count() else []
+    if needed and len(wrong):
+        raise InputError(
+            f"{name}: column {cells.name!r} has {wrong[0]!r}, which is no p-value. Correct it. "
+            "Name logarithms with --exposure-columns or --outcome-columns log10_p=COLUMN."
+        )
+    if 20 * len(wrong) > len(cells):
+        return {}
+    return {f"stated_log_p:{place}": log_p, f"p_is_bound:{place}": is_bound}
 
 
 def _with_sample_sizes(rows: pl.DataFrame, hints: Sequence[Hints]) -> pl.DataFrame:
@@ -210,6 +228,9 @@ def _find_more_traits(wide: WideTable, cells: pl.DataFrame) -> None:
         place = _place_named_by(column, rows, wide)
         said = wide.hints[place]
         holds = judge_column(column, variants, said.trait)
+        if holds is Holds.PERHAPS_TRAITS and "trait:0" in wide.columns and "gene" in name.lower():
+            # The exposure has a name, so these are the genes that its variants lie in.
+            continue
         role = f"subgroup:{place}" if f"trait:{place}" in wide.columns else f"trait:{place}"
         if holds is Holds.TRAITS and role not in wide.columns:
             wide.columns[role] = name

@@ -1,6 +1,7 @@
 """Files as people have them: Excel's encodings, workbooks and archives."""
 
 import gzip
+import hashlib
 import os
 import zipfile
 from pathlib import Path
@@ -136,3 +137,16 @@ def test_a_name_need_not_be_utf8(tmp_path, suffix):
         getattr(pl.DataFrame({"x": ["a"], "y": ["1"]}), f"write_{suffix}")(file)
     assert read_table(path).rows() == [("a", "1")]
     assert short_name(path) == r"gr\xf6\xdfe"
+
+
+def test_a_run_records_the_workbook_behind_a_sheet(command, tmp_path):
+    rows = [
+        ["Title"],
+        ["bx", "sx", "by", "sy"],
+        *([k / 10, 0.001, k / 20, 0.01] for k in (1, 2, 3)),
+    ]
+    path = tmp_path / os.fsdecode(b"caf\xe9.xlsx")
+    book = write_workbook(path, {"Other": rows[:3], "Table 2": rows})
+    _, table, _ = command("mr", f"{book}#Table 2", "--method", "ivw", "--out", tmp_path / "out")
+    assert table.select("n_variants", "estimate").row(0) == (3, pytest.approx(0.5))
+    assert hashlib.sha256(book.read_bytes()).hexdigest() in (tmp_path / "out/run.json").read_text()

@@ -34,12 +34,14 @@ _LIKE_A_TRAIT = re.compile(
     "|metabolit|analyte|riskfactor|cytokine|taxon|taxa"
 )
 _LIKE_AN_ANNOTATION = re.compile(
-    "near|closest|mapped|candidate|locus|loci|region|band|block|chunk|signal|consequence|annot"
-    "|function|impact|^(variant|snp|bio|gene)?(type|class)$|imput|genotyped|novel|known|status|note"
-    "|comment|remark|source|origin$|reference|author|pmid|citation|unit|build|array|platform"
+    "^near|nearest|closest|mapped(?!trait)|candidate|locus|loci|region|band|block|chunk|signal"
+    "|consequence|annot|function|impact|^(variant|snp|bio|gene)?(type|class)$|imput|genotyped|novel"
+    "|known|status|note|comment|remark|source|origin$|reference|author|pmid|citation|^unit|build"
+    "|array|platform|associated|^other|previous|pleiotrop"
 )
 _NEVER_TRAITS = re.compile(
-    "allele|^(ref|alt|a[012]|n?ea|oa|major|minor|fate|reason)$|^chr(om.*)?$|strand|direction|proxy"
+    "allele|^(ref|alt|n?ea|oa|major|minor|fate|reason)$|^(target)?a[012]$|snp$|rsid|^chr(om.*)?$"
+    "|strand|direction|proxy"
 )
 _ANNOTATION_VALUES = (
     r"(?i)^([-+?0]+|true|false|yes|no|[ynft]|pass|fail|ok|add|additive|(chr)?(\d\d?|[xy]|mt?)"
@@ -200,9 +202,9 @@ def _holds_names(column: pl.Series) -> bool:
     key = _key(column.name)
     if key in _TRAIT_NAMES or key in _GENE_NAMES:
         return column.count() > 0
-    if _NEVER_TRAITS.search(key) or column.dtype.is_float():
+    if _NEVER_TRAITS.search(key) or column.dtype not in (pl.String, pl.Categorical, pl.Enum):
         return False
-    cells = (str(cell) for cell in column.drop_nulls().head(50))
+    cells = column.drop_nulls().head(50)
     first = next((cell for cell in cells if cell.lower() not in MISSING), None)
     if first is None or looks_numeric(first.lstrip("<>≤ ")):
         return False

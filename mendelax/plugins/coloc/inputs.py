@@ -11,7 +11,7 @@ from mendelax.errors import InputError
 from mendelax.findings import Findings, note
 from mendelax.genetics.p_values import z_of
 from mendelax.io.fates import ALIVE
-from mendelax.io.gwas.checks import BINARY, HAZARD
+from mendelax.io.gwas.checks import BINARY, HAZARD, caveat_findings
 from mendelax.io.gwas.options import FileOptions
 from mendelax.io.gwas.scans import Region, short_list, strong_rows
 from mendelax.io.gwas.study import Study
@@ -87,6 +87,8 @@ def from_studies(exposure: Study, outcome: Study, region: Region | None, job: Jo
     y = found.rows.filter(ALIVE)
     if (same_build and outcome.has("position")) if region else found.seen <= MOST_VARIANTS:
         y = _own_rows(outcome, region, job)[0]
+    _report_caveats(exposure, x, job)
+    _report_caveats(outcome, y, job)
     own = [
         each.select("beta", "se", "maf", "n", pair=0, log_odds=study.scale in (BINARY, HAZARD))
         for study, each in ((exposure, x), (outcome, y))
@@ -241,6 +243,13 @@ def _own_rows(study: Study, region: Region | None, job: Job) -> tuple[pl.DataFra
             "Give --region CHR:FROM-TO."
         )
     return without_duplicates(with_quality_fates(scan, job.options)).filter(ALIVE), scan.seen
+
+
+def _report_caveats(study: Study, rows: pl.DataFrame, job: Job) -> None:
+    """Among thousands of rows, only those that may be the strongest can change the result."""
+    z_squared = pl.max_horizontal(pl.col("z") ** 2, pl.Series(z_of(rows["log_p"].to_numpy()) ** 2))
+    strongest = rows.filter(z_squared > z_squared.max() - _CLEAR_GAP).with_columns(source=0)
+    job.findings.add(*caveat_findings(strongest, [study.info]).get(0, ()))
 
 
 def _check_one_region(rows: pl.DataFrame, study: Study, region: Region | None) -> None:

@@ -173,3 +173,14 @@ def test_annotations_raise_no_question(seed):
         assert ratios(run(annotated, x)) == ratios(run(x, x))
         pairs, findings = read_pairs(side_by_side(annotated, x))
         assert (pairs.sizes.tolist(), findings) == ([size], [])
+
+
+def test_twosamplemrs_genes_and_proxies_raise_no_question():
+    table = side_by_side(*study_pair()).with_columns(
+        pl.Series("gene.exposure", ["HMGCR"] * 12 + ["PCSK9"] * 12, pl.Categorical),
+        pl.Series("target_snp.outcome", ["rs101", "rs102"] + [None] * 22),
+        exposure=pl.lit("LDL"),
+    )
+    assert read_pairs(table)[0].sizes.tolist() == [24]
+    with pytest.raises(InputError, match="gene"):
+        read_pairs(table.drop("exposure"))

@@ -180,3 +180,23 @@ def test_a_table_of_several_traits_has_a_row_for_each():
     rows = TABLE.rename({"region": "protein"})
     table = mx.coloc(rows, outcome_type="binary", settings=GIVEN).table
     assert_as_published(table.with_columns(region="exposure"), "sdY_given")
+
+
+def test_logarithms_are_not_taken_for_p_values():
+    table = {
+        "px": [20, 0.5],
+        "py": [1e-20, 0.3],
+        "maf": [0.3, 0.3],
+        "nx": [1e5] * 2,
+        "ny": [1e5] * 2,
+    }
+    with pytest.raises(mx.InputError, match="no p-value"):
+        mx.coloc(table)
+    assert mx.coloc(table, exposure_columns="log10_p=px").table["h4"][0] == pytest.approx(1)
+
+
+def test_a_row_that_contradicts_itself_is_a_doubt_only_if_it_leads():
+    x = pl.read_csv(FAULTS / "coloc-uneven-n/x.tsv", separator="\t")
+    for p, is_ok in ((1e-9, True), (3e-150, False)):
+        wrong = x.with_columns(p=pl.when(rsid="rs1").then(p).otherwise("p"))
+        assert (mx.coloc(exposure=x, outcome=wrong).table["status"][0] == "ok") == is_ok
