@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import polars as pl
+from numpy.typing import ArrayLike
 
 from mendelax.errors import InputError
 from mendelax.findings import Finding, doubt
@@ -25,7 +26,7 @@ _ALLELES = ("effect_allele", "other_allele")
 
 def read_pairs(
     source: TableSource,
-    ld: TableSource | np.ndarray | None = None,
+    ld: TableSource | ArrayLike | None = None,
     options: GwasOptions | None = None,
     *,
     trusted: bool = False,

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import polars as pl
 from jaxtyping import Float
+from numpy.typing import ArrayLike
 
 from mendelax.errors import InputError
 from mendelax.findings import Finding, doubt, note
@@ -44,7 +45,7 @@ class Matrix:
 
 def with_ld(
     pairs: Pairs,
-    source: TableSource | np.ndarray,
+    source: TableSource | ArrayLike,
     rows: pl.DataFrame | None = None,
     everything: pl.DataFrame | None = None,
 ) -> tuple[Pairs, list[Finding]]:
@@ -158,7 +159,7 @@ def check_invertible(matrix: Float[np.ndarray, "variant variant"], name: str) ->
         ) from None
 
 
-def read_matrix(source: TableSource | np.ndarray, with_gaps: bool = False) -> Matrix:
+def read_matrix(source: object, with_gaps: bool = False) -> Matrix:
     """Read a correlation matrix.
 
     Args:
@@ -187,7 +188,7 @@ def read_matrix(source: TableSource | np.ndarray, with_gaps: bool = False) -> Ma
     return Matrix(table.name, square, frame.columns if any(table.written) else [])
 
 
-def _headerless(source: TableSource) -> Table | None:
+def _headerless(source: object) -> Table | None:
     """A file of numbers only, as PLINK's `--r square` writes, perhaps under column numbers."""
     table = headerless(source, _are_numbers)
     if table is None or table.layout is None or table.path is None:

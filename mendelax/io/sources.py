@@ -24,7 +24,6 @@ from mendelax.io.files import (
 )
 from mendelax.io.header import Layout, Recognise, find_layout
 from mendelax.kernel.threads import ahead
-from mendelax.options import TableSource
 
 # Polars takes a column of 8 MB or more fresh from the system each time, which doubles its cost.
 _PARQUET_ROWS = 1 << 17
@@ -194,13 +193,11 @@ def _is_long(start: Sequence[text.Block]) -> bool:
     return sum(len(block.text) for block in start) >= _SAMPLE_CHARACTERS
 
 
-def open_table(
-    source: TableSource, recognise: Recognise, frame_name: str = "the data frame"
-) -> Table:
+def open_table(source: object, recognise: Recognise, frame_name: str = "the data frame") -> Table:
     """Open a table, and read no more than its header.
 
     Args:
-        source: A path, a Polars or pandas frame, or a dict of columns.
+        source: A path, a Polars or pandas frame, or a dict of columns. Anything else is refused.
         recognise: Knows the caller's columns, which helps to find the header below any titles.
         frame_name: What messages call a source that is no file.
     """

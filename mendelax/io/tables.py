@@ -47,7 +47,7 @@ def read_table(source: TableSource, *, expected: Sequence[str] = ()) -> pl.DataF
     return all_rows(table).rename(renamed)
 
 
-def headerless(source: TableSource, is_row: Callable[[list[str]], bool]) -> Table | None:
+def headerless(source: object, is_row: Callable[[list[str]], bool]) -> Table | None:
     """A text file whose rows have no names above them, though they may have a title.
 
     Args:

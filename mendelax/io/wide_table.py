@@ -142,7 +142,7 @@ def _p_values(
     """The columns for one of p-values. If it holds something else, none, unless it is `needed`."""
     log_p, is_bound = read_p_values(cells, mark)
     wrong = cells.filter(log_p.is_null())
-    wrong = pl.select(label(pl.lit(wrong))).to_series().drop_nulls() if wrong.count() else []
+    wrong = (pl.select(label(pl.lit(wrong))).to_series() if wrong.count() else wrong).drop_nulls()
     if needed and len(wrong):
         raise InputError(
             f"{name}: column {cells.name!r} has {wrong[0]!r}, which is no p-value. Correct it. "

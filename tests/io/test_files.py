@@ -11,6 +11,7 @@ import numpy as np
 import polars as pl
 import pytest
 
+import mendelax as mx
 from mendelax.errors import InputError
 from mendelax.io import files
 from mendelax.io.files import file_behind, short_name
@@ -149,4 +150,20 @@ def test_a_run_records_the_workbook_behind_a_sheet(command, tmp_path):
     book = write_workbook(path, {"Other": rows[:3], "Table 2": rows})
     _, table, _ = command("mr", f"{book}#Table 2", "--method", "ivw", "--out", tmp_path / "out")
     assert table.select("n_variants", "estimate").row(0) == (3, pytest.approx(0.5))
+    assert hashlib.sha256(book.read_bytes()).hexdigest() in (tmp_path / "out/run.json").read_text()
+
+
+def test_gwas_files_may_be_sheets_of_one_workbook(command, tmp_path):
+    x, y = (
+        pl.read_csv(FAULTS / f"trait-column-unknown-name/{k}.tsv", separator="\t") for k in "xy"
+    )
+    sheets = {"P1": x[:3].drop("Target"), "P2": x[3:].drop("Target"), "CHD": y}
+    book = write_workbook(
+        tmp_path / "b.xlsx", {k: [v.columns, *v.rows()] for k, v in sheets.items()}
+    )
+    p1, p2, chd = (f"{book}#{name}" for name in sheets)
+    _, one, _ = command("mr", "--exposure", p2, "--outcome", chd, "--method", "ivw")
+    assert one.select("exposure", "estimate").row(0) == ("P2", pytest.approx(-0.5))
+    both = mx.screen([p1, p2], chd, methods="ivw", out=tmp_path / "out").table.sort("exposure")
+    assert both["estimate"].to_list() == pytest.approx([0.5, -0.5])
     assert hashlib.sha256(book.read_bytes()).hexdigest() in (tmp_path / "out/run.json").read_text()

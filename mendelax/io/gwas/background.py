@@ -21,6 +21,7 @@ from mendelax.genetics.overlap import (
     is_evident,
 )
 from mendelax.io.fates import ALIVE
+from mendelax.io.files import file_behind
 from mendelax.io.gwas.study import Study
 
 SAMPLE_SIZE = 32_000
@@ -99,7 +100,7 @@ def _fewest_rows(study: Study) -> int:
         return 1
     head = study.raw_sample.head(100)
     row_bytes = len(head.write_csv(include_header=False)) / max(len(head), 1)
-    return int(study.table.path.stat().st_size / (1.5 * row_bytes + 1)) + 1
+    return int(file_behind(study.table.path).stat().st_size / (1.5 * row_bytes + 1)) + 1
 
 
 def _signed_z_scores(rows: pl.DataFrame) -> pl.DataFrame:

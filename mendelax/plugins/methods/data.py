@@ -29,7 +29,7 @@ _ABOUT_A_TABLE = {"harmonise_action"} | {
 def load_pairs(
     source: TableSource | Instruments | Sequence[Instruments] | Pairs,
     findings: Findings,
-    ld: TableSource | np.ndarray | None = None,
+    ld: TableSource | ArrayLike | None = None,
     options: GwasOptions | None = None,
 ) -> Pairs:
     """Instruments, from whatever the user gave for a table.

@@ -102,7 +102,9 @@ def _instruments(analysis: Analysis) -> Iterator[str]:
 
 def _sample_sizes(analysis: Analysis) -> Iterator[str]:
     data = analysis.pairs[0]
-    columns = [] if data.nx is None else list(zip(data.exposures, data.nx.T, strict=True))
+    columns = (
+        [] if data.nx is None else list(zip(data.exposures, np.transpose(data.nx), strict=True))
+    )
     columns += [] if data.ny is None else [(data.outcome, data.ny)]
     sizes = [f"{np.nanmedian(n):,.0f} for {name}" for name, n in columns if np.isfinite(n).any()]
     if sizes:
