@@ -42,8 +42,8 @@ def missing_code_note(source: str, columns: Sequence[str]) -> Finding | None:
 
 
 def has_plink_header(names: Sequence[str]) -> bool:
-    """Whether a table's columns begin as those of PLINK's files do, with FID or IID."""
-    return bool(names) and column_key(names[0]) in ("fid", "iid")
+    """Whether a table names its people as PLINK's files do, with FID or IID."""
+    return any(column_key(name) in ("fid", "iid") for name in names)
 
 
 def is_plink_disease(values: pl.Series) -> bool:

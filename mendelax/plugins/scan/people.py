@@ -39,7 +39,7 @@ class PeopleTable:
     Attributes:
         ids: `family`, which may be null, and `person`.
         values: The columns in use, as written.
-        plink_header: Its columns begin as those of PLINK's files do.
+        plink_header: It names its people as PLINK's files do.
     """
 
     name: str
@@ -213,7 +213,11 @@ def as_numbers(
             continue
         text = phenotypes.without_missing_code(pl.select(label(pl.lit(column))).to_series())
         if not categories or 2 * numbers.count() >= text.count():
-            raise not_a_number(source, column.name, f"the row of {persons[bad]}", str(column[bad]))
+            error = not_a_number(
+                source, column.name, f"the row of {persons[bad]}", str(column[bad])
+            )
+            option = "--covariates" if categories else "--traits"
+            raise InputError(f"{error} Or choose other columns with {option}.", error.code)
         columns.append(_indicators(text.replace(respellings(text)), source))
         said.append(routine("categories", f"{source}: {column.name} was read as categories."))
     _check_width(columns, source)

@@ -123,9 +123,10 @@ def test_every_way_to_write_a_missing_value_gives_the_same(study, tmp_path, seed
         codes += ["0"] if name == "ill" and control and header != "sample" else []
         cells = np.where(absent, random.choice(codes, PEOPLE), written[name].to_numpy())
         written = written.with_columns(pl.Series(name, cells.tolist()))
+    written = written[:, ::-1] if seed > 2 else written
     written.rename({"IID": header}).write_csv(tmp_path / "p.csv", quote_style="never")
     options = {"covar": None, "covariates": "age,site"}
-    complete = clean.filter(~np.any(list(gaps.values()), axis=0))
+    complete = clean.filter(~np.any(list(gaps.values()), axis=0)).select(written.columns)
     found = study.scan(pheno=tmp_path / "p.csv", **options)
     assert_frame_equal(found, study.scan(pheno=complete, **options), abs_tol=1e-4)
 
