@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from benchmarks.measure import MENDELAX, Cost, run, timed
-from mendelax.cli.main import build_parser
+from mendelax.runtime.parser import build_parser
 
 OURS = "mendelax"
 _WARM_SECONDS, _MOST_WARM_CALLS = 1.0, 21
@@ -111,5 +111,5 @@ class Bench:
 def _in_process(arguments):
     """Call the command's Python function with the same options, and take its whole table."""
     options = vars(build_parser().parse_args(arguments))
-    table = options.pop("run")(**options)
+    table = options.pop("command")(**options).printed(terminal=False)
     return deque(table, 0) if isinstance(table, Iterator) else table

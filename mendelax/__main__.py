@@ -1,3 +1,3 @@
-from mendelax.cli.main import main
+from mendelax.cli import main
 
 raise SystemExit(main())

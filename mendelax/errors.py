@@ -30,17 +30,6 @@ class InputError(ValueError):
         return Finding(self.code, "stop", str(self), concerns)
 
 
-class Incomplete(Exception):
-    """The run finished and its results were written, but some of its inputs gave none.
-
-    `table` is what the command's `run` would have returned.
-    """
-
-    def __init__(self, message: str, table: Any) -> None:
-        super().__init__(message)
-        self.table = table
-
-
 def is_out_of_memory(error: BaseException) -> bool:
     """Whether the host or a device ran out of memory. XLA tells only by its message."""
     said = re.search("RESOURCE_EXHAUSTED|(?i:out of memory)|std::bad_alloc", str(error))

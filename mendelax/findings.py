@@ -119,18 +119,3 @@ class Findings:
                 self._found[finding] = about_inputs
                 if not self.quiet:
                     log.log(logging.INFO if finding.routine else logging.WARNING, str(finding))
-
-    # TEMPORARY: these four go once every caller gives a code.
-    def remark(self, *messages: str | None) -> None:
-        self.add(*(routine("uncoded", each) for each in messages if each))
-
-    def warn(self, *messages: str | None) -> None:
-        self.add(*(note("uncoded", each) for each in messages if each))
-
-    @property
-    def remarks(self) -> list[str]:
-        return [str(each) for each in self if each.routine]
-
-    @property
-    def warnings(self) -> list[str]:
-        return [str(each) for each in self if not each.routine]

@@ -54,7 +54,7 @@ def command(capsys):
     """Run the command line in this process: its exit code, table and standard error."""
     import polars as pl
 
-    from mendelax.cli.main import main
+    from mendelax.cli import main
 
     def run(*arguments):
         code = main([str(each) for each in arguments])

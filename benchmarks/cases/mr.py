@@ -1,6 +1,5 @@
 """Mendelian randomisation, from tables and from GWAS files."""
 
-from functools import partial
 from pathlib import Path
 
 import numpy as np

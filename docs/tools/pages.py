@@ -1,8 +1,10 @@
 """MkDocs hooks for what the manual takes from the project: the README, files, help, citations."""
 
+import inspect
 import io
 import os
 import re
+import textwrap
 from collections import defaultdict
 from contextlib import redirect_stdout, suppress
 from pathlib import Path
@@ -11,8 +13,9 @@ from unittest import mock
 
 from mkdocs.structure.files import File, Files, InclusionLevel
 
-from mendelax.cli.main import COMMANDS, build_parser
-from mendelax.runtime.catalogue import registry_with
+import mendelax
+from mendelax.runtime.catalogue import commands_with, registry_with
+from mendelax.runtime.parser import build_parser
 
 ROOT = Path(__file__).parents[2]
 _LINK = re.compile(r"(?<=\]\()(?![a-z]+:)[^)#\s]+")
@@ -40,7 +43,7 @@ def on_page_markdown(markdown: str, page: Any, **_: Any) -> str:
         path = _outside(page.file, link[0])
         return "../" * page.file.src_uri.count("/") + _listing_name(path) if path else link[0]
 
-    parts = {"commands": _commands, "citations": _citations}
+    parts = {"commands": _commands, "functions": _functions, "citations": _citations}
     markdown = _LINK.sub(redirected, markdown)
     return re.sub(f"<!-- ({'|'.join(parts)}) -->", lambda found: parts[found[1]](), markdown)
 
@@ -66,8 +69,22 @@ def _listing(path: Path) -> str:
 
 
 def _commands() -> str:
-    names = (module.__name__.rpartition(".")[2] for module in COMMANDS)
+    names = commands_with(installed=False).commands
     return "\n".join(f"## {name}\n\n```text\n{_help(name)}```\n" for name in names)
+
+
+def _functions() -> str:
+    """The commands' Python functions get their arguments as they are made, so they are run."""
+    names = [*commands_with(installed=False).commands, "fit_many"]
+    return "\n".join(_function(name) for name in names)
+
+
+def _function(name: str) -> str:
+    function = getattr(mendelax, name)
+    arguments = inspect.signature(function).parameters.values()
+    bare = inspect.Signature([each.replace(annotation=each.empty) for each in arguments])
+    call = textwrap.fill(f"mx.{name}{bare}", 82, subsequent_indent="    ")
+    return f"### {name}\n\n```python\n{call}\n```\n\n```text\n{function.__doc__}\n```\n"
 
 
 def _help(command: str) -> str:

@@ -196,17 +196,6 @@ class Run:
         }
         return json.loads(json.dumps(record, default=_as_text))
 
-    # TEMPORARY: these two go once every analysis is a command.
-    @staticmethod
-    def of(*arguments: Any, **keywords: Any) -> Any:
-        from mendelax.runtime.old_run import Run
-
-        return Run.of(*arguments, **keywords)
-
-    @property
-    def notes(self) -> Findings:
-        return self.findings
-
 
 @functools.cache
 def _versions() -> dict[str, str]:

@@ -19,9 +19,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 from mendelax.errors import InputError
 from mendelax.findings import log
 from mendelax.kernel.devices import choose_devices, first_device
-from mendelax.kernel.files import Content
 from mendelax.kernel.threads import ahead
-from mendelax.runtime.checksums import UNREADABLE, Checksum, checksum
 from mendelax.runtime.cluster import Cluster, connected
 from mendelax.runtime.inputs import Input, Inputs, file_checksum
 from mendelax.runtime.options import ClusterOptions, RunOptions
@@ -159,23 +157,6 @@ class Work:
         files = [each for each in self.inputs.all if each.path and not each.sha256]
         list(self._map(take, self.shared(files), MOST_AT_ONCE))
 
-    # TEMPORARY: these two go with `working`.
-    def checksums(self, inputs: Mapping[str, Any]) -> dict[str, Checksum]:
-        def taken(item: tuple[int, str]) -> tuple[str, Checksum]:
-            source = inputs[item[1]]
-            if not isinstance(source, Path):
-                return item[1], Checksum(checksum(source), None)
-            digest = self._call(item[0], partial(checksum, source.absolute()))
-            # Workers need not see the files that only this process reads.
-            return item[1], Checksum(checksum(source) if digest == UNREADABLE else digest, source)
-
-        found = dict(self._map(taken, self.shared(list(inputs)), MOST_AT_ONCE))
-        return {name: found[name] for name in inputs}
-
-    def finish(self, make_files: Callable[[], Mapping[str, Content]]) -> None:
-        if self.folder is not None:
-            self.folder.write(make_files, self.store.path if self.store else None)
-
     def _compute(self, stage: str, number: int, task: Task) -> Tables:
         tables = self._call(number, task)
         if self.store:
@@ -269,49 +250,3 @@ def _lock(folder: OutputFolder) -> Iterator[None]:
         yield
     finally:
         lock.release()
-
-
-# TEMPORARY: this goes once screen, scan and simulate use `Run.spread`.
-@contextmanager
-def working(
-    run: Any,
-    command: str,
-    options: Mapping[str, Any],
-    inputs: Callable[[], Mapping[str, Any]],
-    shard: Any,
-    scheduler: Any,
-    writes: Sequence[str] = (),
-    threads: int = 1,
-) -> Iterator[Work]:
-    """Join the run that `run.out` holds, or begin it.
-
-    Args:
-        inputs: Gives what the results depend on. It is called only if there is a folder.
-        writes: Its side tables, so that a clash is found before the work and not after.
-        threads: The tasks that it takes to keep this machine's cores busy.
-    """
-    devices = choose_devices(run.engine.device)
-    # A GPU gets two tasks, so that one can prepare its data while the other's are fitted.
-    work = Work(max(threads, len(devices) * (1 if devices[0].platform == "cpu" else 2)))
-    if shard is not None:
-        if run.out is None:
-            raise InputError("Shards keep their work in a folder that they share. Give --out DIR.")
-        work = replace(work, shard=Shard.of(shard))
-    with ExitStack() as stack:
-        if scheduler is not None:
-            cluster = stack.enter_context(connected(scheduler, run.registry.files))
-            work = replace(work, cluster=cluster)
-        if run.out is not None:
-            folder = run.folder(command, options, work.checksums(inputs()))
-            assert folder is not None
-            folder.refuse_strangers(writes)
-            store = stack.enter_context(_old_store(folder, alone=shard is None))
-            work = replace(work, folder=folder, store=store)
-        yield work
-
-
-@contextmanager
-def _old_store(folder: Any, alone: bool) -> Iterator[Store | None]:
-    folder.set_aside = folder.abandon
-    with _store(folder, alone) as store:
-        yield store

@@ -23,7 +23,7 @@ needs_full = pytest.mark.skipif(not FULL.exists(), reason="needs /dev/full")
 def start(body, *arguments, **streams):
     """The real command, with `body` in place of the work."""
     code = f"""
-import signal, sys, mendelax.cli.main as cli
+import signal, sys, mendelax.cli as cli
 from types import SimpleNamespace
 from mendelax.runtime import catalogue
 # A test run in the background hands down an ignored SIGINT.

@@ -1,6 +1,6 @@
 import pytest
 
-from mendelax.cli.main import build_parser
+from mendelax.runtime.parser import build_parser
 
 
 @pytest.mark.parametrize("option", ["prevalence", "case-fraction"])

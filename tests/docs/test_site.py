@@ -14,11 +14,10 @@ from tests.docs.runner import ROOT
 def test_the_api_page_has_every_public_name():
     page = (ROOT / "docs" / "api.md").read_text(encoding="utf-8")
     entries = set(re.findall(r"^::: mendelax\.(\S+)$", page, re.MULTILINE))
-    homes = {name: f"{home}.{name}" for name, home in mx._HOMES.items()} | mx._MODULES
-    missing = {name for name, home in homes.items() if home not in entries}
-    # These two have no docstring to show, so the page describes them itself.
-    assert missing == {"hookimpl", "plugins"}
-    assert all(f"mx.{name}" in page for name in missing)
+    described = {entry.rpartition(".")[2] for entry in entries} | set(registry_with().commands)
+    # What has no docstring to show, the page describes itself.
+    for name in set(mx.__all__) - described:
+        assert f"mx.{name}" in page
 
 
 def test_ci_runs_the_readmes_test_command():

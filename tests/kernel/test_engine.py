@@ -104,7 +104,7 @@ def python(code, **env):
 
 def test_importing_is_light_and_changes_no_setting():
     code = """
-import sys, mendelax.cli.main as cli
+import sys, mendelax.cli as cli
 cli.build_parser()
 assert not {"jax", "numpy"} & set(sys.modules)
 import jax

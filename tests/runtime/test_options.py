@@ -11,8 +11,8 @@ import polars as pl
 import pytest
 
 import mendelax as mx
-from mendelax.cli.parser import build_parser
 from mendelax.runtime.catalogue import commands_with
+from mendelax.runtime.parser import build_parser
 
 
 class EchoOptions(mx.RunOptions):

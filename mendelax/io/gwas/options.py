@@ -11,7 +11,6 @@ from mendelax.options import FilePath, Options, flag, listed_values, option
 GENOME_WIDE = 5e-8
 SHARE = (1e-9, 1 - 1e-9)
 TraitType = Literal["continuous", "binary"]
-TRAIT_TYPES = ("continuous", "binary")  # TEMPORARY
 Columns = Mapping[str, str] | str
 
 
@@ -199,18 +198,6 @@ class GwasOptions(FilterOptions, FileOptions):
         if self.ld_panel is None and (needs_panel or self.correlated):
             option_name = flag(min(needs_panel, default="correlated"))
             raise InputError(f"{option_name} needs genotypes. Give --ld-panel, or leave it out.")
-
-    # TEMPORARY: these two go once mr and screen are commands.
-    @classmethod
-    def of(cls, given: Mapping[str, Any], command: str) -> "GwasOptions":
-        if unknown := given.keys() - {each.name for each in fields(cls)}:
-            raise InputError(
-                f"{command} has no option {min(unknown)!r}. See help(mendelax.{command})."
-            )
-        return cls(**given)
-
-    def recorded(self) -> dict[str, Any]:
-        return {name: value for name, value in self.changed().items() if name != "ld_panel"}
 
 
 def said_of_file(options: Mapping[str, Any], side: str, number: int, files: int) -> dict[str, Any]:

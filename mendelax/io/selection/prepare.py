@@ -32,7 +32,7 @@ from mendelax.io.selection.account import (
 from mendelax.io.selection.candidates import INSTRUMENT_ORDER, select
 from mendelax.io.selection.outcome import ambiguity_note, with_ld, with_outcome
 from mendelax.io.selection.studies import Job, check_filters, open_studies, parse_region
-from mendelax.runtime.tabular import tsv_files
+from mendelax.io.tsv import tsv_files
 from mendelax.text_lists import listed
 
 

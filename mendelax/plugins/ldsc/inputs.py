@@ -190,18 +190,6 @@ def scored_pair(rows: Sequence[pl.DataFrame], studies: Sequence[Study], job: Job
     return both
 
 
-def scarcity(count: int, scores: LdScores, job: Job) -> str | None:
-    """A status, if the scores seem not to be meant for these data."""
-    if count < ADVISED_VARIANTS:
-        job.findings.warn(
-            f"LD score regression has only {count:,} variants. With fewer than "
-            f"{ADVISED_VARIANTS:,} it is imprecise and may be biased."
-        )
-    if count < min(ADVISED_VARIANTS, _SMALLEST_SHARE * len(scores.rows)):
-        return f"few variants match the LD scores: {count:,} of {len(scores.rows):,}"
-    return None
-
-
 def in_standard_deviations(rows: pl.DataFrame) -> pl.DataFrame:
     """Replace effects by those that the z-scores and sample sizes imply."""
     for end in ("", "_2")[: 1 + ("z_2" in rows.columns)]:

@@ -2,7 +2,7 @@ import polars as pl
 import pytest
 
 import mendelax as mx
-from mendelax.cli.main import main
+from mendelax.cli import main
 from mendelax.plugins.mr.example import write_example
 from tests.io.studies import laid_out, save, study_pair
 

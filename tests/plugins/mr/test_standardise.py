@@ -6,7 +6,7 @@ import polars as pl
 import pytest
 
 import mendelax as mx
-from mendelax.cli.main import main
+from mendelax.cli import main
 from mendelax.genetics.instruments import Pairs, standardised
 from tests.plugins.methods.comparators import simulated
 

@@ -15,7 +15,7 @@ import polars as pl
 import pytest
 
 import mendelax as mx
-from mendelax.cli.main import main
+from mendelax.cli import main
 from mendelax.plugins.mr.example import write_panel
 from mendelax.runtime import store
 from mendelax.runtime.work import Work

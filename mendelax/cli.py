@@ -11,11 +11,11 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, TextIO
 
-from mendelax.cli import interrupt
-from mendelax.cli.parser import build_parser, legacy_commands
-from mendelax.errors import Incomplete, InputError, is_out_of_memory
+from mendelax.errors import InputError, is_out_of_memory
 from mendelax.findings import Findings
+from mendelax.runtime import interrupt
 from mendelax.runtime.catalogue import commands_with
+from mendelax.runtime.parser import build_parser
 
 FAILED, INCOMPLETE = 2, 3
 _CANNOT_WRITE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)
@@ -43,7 +43,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def _commands(words: Sequence[str]) -> dict[str, Callable[..., Any]]:
     """The commands to choose from. Outside plugins are imported only if they may be needed."""
     registry = commands_with(installed=False)
-    if not words or words[0] not in (*registry.commands, *legacy_commands(), "--version"):
+    if not words or words[0] not in (*registry.commands, "--version"):
         early = argparse.ArgumentParser("mendelax", add_help=False, allow_abbrev=False)
         early.add_argument("--plugin", action="append", default=[])
         registry = commands_with(early.parse_known_args(words)[0].plugin)
@@ -70,12 +70,7 @@ def _exit_code(words: Sequence[str]) -> int:
     try:
         options = vars(build_parser(_commands(words)).parse_args(words))
         interrupt.share_no_lock()
-        try:
-            result = options.pop("command")(**options)
-        except Incomplete as partial:  # TEMPORARY
-            _print(partial.table)
-            _say(f"incomplete: {partial}")
-            return INCOMPLETE
+        result = options.pop("command")(**options)
         _print(result)
         if reason := getattr(result, "incomplete", None):
             _say(f"incomplete: {reason}")

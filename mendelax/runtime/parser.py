@@ -41,25 +41,7 @@ def build_parser(
                 groups[option.heading] = own.add_argument_group(option.heading)
             name_or_flag, details = _argument(option)
             groups[option.heading].add_argument(name_or_flag, **details | dict(option.cli))
-    # TEMPORARY: the commands that are not plugins yet.
-    for name, module in legacy_commands().items():
-        if name not in commands:
-            own = choices.add_parser(
-                name, help=module.__doc__, description=module.__doc__, **_OPTIONAL
-            )
-            own.register("action", None, Once)
-            module.add_arguments(own)
-            own.set_defaults(command=module.run)
     return parser
-
-
-def legacy_commands() -> dict[str, Any]:
-    """TEMPORARY."""
-    from importlib import import_module, util
-
-    names = ["mr", "screen", "ldsc", "scan", "network", "direction", "simulate", "fit", "demo"]
-    places = {name: f"mendelax.cli.{name}" for name in names}
-    return {name: import_module(place) for name, place in places.items() if util.find_spec(place)}
 
 
 def _argument(option: Option) -> tuple[str, dict[str, Any]]:
