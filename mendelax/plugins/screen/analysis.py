@@ -28,7 +28,7 @@ from mendelax.options import FilePath, TableSource
 from mendelax.plugins.ldsc import read_ld_scores
 from mendelax.plugins.methods import traits_of
 from mendelax.plugins.mr import MethodSet, choose_methods
-from mendelax.plugins.screen.exposures import Selector
+from mendelax.plugins.screen.exposures import InstrumentSelector
 from mendelax.plugins.screen.fits import GenomeWideFitter, PairFitter
 from mendelax.plugins.screen.merge import Merge
 from mendelax.plugins.screen.outcomes import (
@@ -40,9 +40,9 @@ from mendelax.plugins.screen.outcomes import (
 )
 from mendelax.plugins.screen.pairs import EXPOSURE_STAGE, Exposures, StoredExposures
 from mendelax.plugins.screen.result import PROBLEMS, ScreenResult, part_name
-from mendelax.plugins.screen.sources import Source, add_to_inputs, sources_of
+from mendelax.plugins.screen.sources import TraitSource, add_to_inputs, sources_of
 from mendelax.plugins.screen.summary import Summary
-from mendelax.plugins.screen.traits import Reader
+from mendelax.plugins.screen.traits import TraitReader
 from mendelax.runtime.fitting import check_options
 from mendelax.runtime.loading import load
 from mendelax.runtime.run import Run
@@ -139,8 +139,8 @@ class ScreenInputs:
         cis_kb: How near.
     """
 
-    exposures: Sequence[Source]
-    outcomes: Sequence[Source]
+    exposures: Sequence[TraitSource]
+    outcomes: Sequence[TraitSource]
     options: GwasOptions
     genes: Genes | None
     cis_kb: float
@@ -180,8 +180,10 @@ def run_screen(
         work = replace(work, store=(store := Store(Path(scratch))))
     run.cleanup.callback(StoredExposures.forget)
 
-    reader = Reader(inputs.options, run.formats, store.path.name)
-    selector = Selector(reader, inputs.genes, round(1000 * inputs.cis_kb), methods.estimate_overlap)
+    reader = TraitReader(inputs.options, run.formats, store.path.name)
+    selector = InstrumentSelector(
+        reader, inputs.genes, round(1000 * inputs.cis_kb), methods.estimate_overlap
+    )
     stored = _select_instruments(inputs, selector, work, store)
     exposures = stored.load()
     _check_size(len(exposures.traits) * len(inputs.outcomes), methods, run)
@@ -222,7 +224,7 @@ def _check_size(pairs: int, methods: ScreenMethods, run: Run) -> None:
 
 
 def _select_instruments(
-    inputs: ScreenInputs, selector: Selector, work: Work, store: Store
+    inputs: ScreenInputs, selector: InstrumentSelector, work: Work, store: Store
 ) -> StoredExposures:
     files = list(enumerate(inputs.exposures))
     size = min(len(files) // AMPLE_CHUNKS + 1, _FILES_PER_CHUNK)
@@ -232,7 +234,7 @@ def _select_instruments(
 
 
 def _split_long_files(
-    outcomes: Sequence[Source], tasks: OutcomeTasks, work: Work, store: Store
+    outcomes: Sequence[TraitSource], tasks: OutcomeTasks, work: Work, store: Store
 ) -> dict[int, pl.DataFrame]:
     long = {file: source for file, source in enumerate(outcomes) if source.long}
     _complete(

@@ -22,11 +22,11 @@ from mendelax.io.selection.account import commonest_fates, pruning_note
 from mendelax.io.selection.candidates import CANDIDATE, Rule
 from mendelax.io.selection.outcome import neighbours_note, proxies_for, to_look_up, with_panel_signs
 from mendelax.io.selection.studies import Job, parse_region
-from mendelax.plugins.screen.sources import Source
+from mendelax.plugins.screen.sources import TraitSource
 from mendelax.plugins.screen.traits import (
     TO_JUDGE,
-    Reader,
-    Trait,
+    ScreenTrait,
+    TraitReader,
     background_of,
     missing_traits,
     rescaled,
@@ -55,14 +55,14 @@ class _Candidates(NamedTuple):
     """
 
     rule: Rule
-    traits: Mapping[int, Trait]
+    traits: Mapping[int, ScreenTrait]
     rows: pl.DataFrame
     if_none: Mapping[int, Finding]
     background: pl.DataFrame | None = None
 
 
 @dataclass(frozen=True, eq=False)
-class Selector:
+class InstrumentSelector:
     """Chooses instruments.
 
     Attributes:
@@ -72,12 +72,12 @@ class Selector:
         estimate_overlap: Keep a sample of the variants of each whole GWAS file.
     """
 
-    reader: Reader
+    reader: TraitReader
     genes: Genes | None
     cis_bases: int
     estimate_overlap: bool
 
-    def select(self, sources: Sequence[tuple[int, Source]]) -> Tables:
+    def select(self, sources: Sequence[tuple[int, TraitSource]]) -> Tables:
         """The task for some numbered sources. One that cannot be read costs only its own traits.
 
         Returns:
@@ -91,10 +91,10 @@ class Selector:
                 for candidates in self._candidates(file, source):
                     batch.add(candidates)
             except Exception as error:
-                batch.replace_from(first, Trait.unread(file, source.name, error))
+                batch.replace_from(first, ScreenTrait.unread(file, source.name, error))
         return batch.tables()
 
-    def _candidates(self, file: int, source: Source) -> Iterator[_Candidates]:
+    def _candidates(self, file: int, source: TraitSource) -> Iterator[_Candidates]:
         study, job = self.reader.open(source), self.reader.job()
         rule = Rule.of([study], job)
         regional = self.genes or job.options.region or source.regional
@@ -123,7 +123,7 @@ class Selector:
         missing = dict(enumerate(missing_traits(file, source, by_trait)))
         yield _Candidates(rule, missing, pl.DataFrame(), {})
 
-    def _region(self, source: Source, label: Label, study: Study) -> Region | None:
+    def _region(self, source: TraitSource, label: Label, study: Study) -> Region | None:
         place, everywhere = source.place(label), self.reader.options.region
         assert place is not None
         region = place.region or (parse_region(everywhere) if everywhere else None)
@@ -171,7 +171,7 @@ class _Batch:
     """Gathers the candidates of several files, as each step has a cost however few its rows."""
 
     job: Job
-    traits: list[Trait] = field(default_factory=list)
+    traits: list[ScreenTrait] = field(default_factory=list)
     if_none: dict[int, Finding] = field(default_factory=dict)
     waiting: dict[Rule, list[pl.DataFrame]] = field(default_factory=lambda: defaultdict(list))
     rows: list[pl.DataFrame] = field(default_factory=list)
@@ -191,7 +191,7 @@ class _Batch:
             if sum(map(len, self.waiting[rule])) > _ROWS_AT_ONCE:
                 self._select(rule)
 
-    def replace_from(self, first: int, trait: Trait) -> None:
+    def replace_from(self, first: int, trait: ScreenTrait) -> None:
         """Drop a file's traits, which begin at `first`, for the record of its failure."""
         for said in (self.job.by_source or {}, self.job.refusals or {}, self.backgrounds):
             for source in range(first, len(self.traits)):

@@ -16,13 +16,14 @@ import numpy as np
 import polars as pl
 
 from mendelax.errors import InputError, as_stop
-from mendelax.findings import OK, Finding
+from mendelax.findings import OK, Finding, note
 from mendelax.genetics.instruments import PER_EXPOSURE, Pairs, standardised
 from mendelax.kernel.method import Method
 from mendelax.plugins.mr import MethodSet, mr, results_table
 from mendelax.plugins.screen.pairs import EFFECTS
-from mendelax.plugins.screen.sources import Source
-from mendelax.plugins.screen.traits import FINDING_COLUMNS, ColumnTypes, Trait, finding_row
+from mendelax.plugins.screen.sources import TraitSource
+from mendelax.plugins.screen.traits import FINDING_COLUMNS, ColumnTypes, ScreenTrait, finding_row
+from mendelax.report.words import counted
 from mendelax.runtime.store import Tables
 
 RESULT_COLUMNS: ColumnTypes = {
@@ -73,11 +74,19 @@ class PairFitter:
         return tuple(self.methods.methods)
 
     def checked(self, pairs: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
-        """Give a fault to each pair that cannot be standardised, and list the `findings`."""
-        stops = list(_unstandardisable(pairs.filter(CAN_BE_FITTED))) if self.standardise else []
-        failed = pl.col("pair").is_in([pair for pair, _ in stops])
-        fault = pl.when(failed).then(pl.lit("the effects cannot be standardised"))
-        return pairs.with_columns(pl.coalesce("fault", fault)), _findings_table(stops)
+        """Mark the pairs that cannot be wholly standardised, and list their `findings`."""
+        found = _standardising_findings(pairs.filter(CAN_BE_FITTED)) if self.standardise else ()
+        findings = _findings_table(found)
+        if findings.is_empty():
+            return pairs, findings
+        stopped = pl.col("severity") == "stop"
+        fault = pl.when(stopped).then(pl.lit("the effects cannot be standardised"))
+        notes = "note", pl.when(~stopped).then("message")
+        pairs = pairs.join(findings, on="pair", how="left", maintain_order="left").with_columns(
+            pl.coalesce("fault", fault),
+            pl.concat_str(notes, separator=" ", ignore_nulls=True).replace("", None),
+        )
+        return pairs.drop(*FINDING_COLUMNS), findings
 
     def fit(self, pairs: pl.DataFrame) -> Tables:
         """Fit the pairs that have no fault. A method that raises for one costs only that row."""
@@ -146,7 +155,9 @@ class GenomeWideFitter:
     methods: Mapping[str, Method]
     options: Mapping[str, object]
 
-    def fit(self, chunk: int, pair: int, sides: Sequence[tuple[Source, Trait]]) -> Tables:
+    def fit(
+        self, chunk: int, pair: int, sides: Sequence[tuple[TraitSource, ScreenTrait]]
+    ) -> Tables:
         """The task for one pair, whose `sides` are its exposure and its outcome."""
         options = {**self.options, **_file_options(*sides[0]), **_file_options(*sides[1])}
         names = list(self.methods)
@@ -161,7 +172,7 @@ class GenomeWideFitter:
         return {name: table.with_columns(chunk=chunk) for name, table in _tables([fitted]).items()}
 
 
-def _file_options(source: Source, trait: Trait) -> dict[str, object]:
+def _file_options(source: TraitSource, trait: ScreenTrait) -> dict[str, object]:
     """The options with which `mr` reads one trait as the screen did."""
     hints = source.hints
     said = {name: getattr(hints, name) for name in ("format", "build", "n", "case_fraction")}
@@ -223,14 +234,24 @@ def _as_pairs(rows: pl.DataFrame) -> Pairs:
     )
 
 
-def _unstandardisable(rows: pl.DataFrame) -> Iterator[tuple[int, Finding]]:
-    """Each such `pair`, and why. Halving finds the few that fail without trying each."""
+def _standardising_findings(rows: pl.DataFrame) -> Iterator[tuple[int, Finding]]:
+    """A stop for each `pair` that cannot be standardised, or a note if it loses variants."""
+    if rows.is_empty():
+        return
+    pairs = _as_pairs(rows.with_columns(ld=None))
     try:
-        if len(rows):
-            standardised(_as_pairs(rows.with_columns(ld=None)))
+        lost = pairs.sizes - standardised(pairs).sizes
     except InputError as error:
+        # Halving finds the few that fail without trying each.
         if len(rows) == 1:
             yield rows["pair"][0], error.as_finding()
         else:
-            yield from _unstandardisable(rows[: len(rows) // 2])
-            yield from _unstandardisable(rows[len(rows) // 2 :])
+            yield from _standardising_findings(rows[: len(rows) // 2])
+            yield from _standardising_findings(rows[len(rows) // 2 :])
+        return
+    for pair, count in zip(rows["pair"].filter(lost > 0), lost[lost > 0].tolist(), strict=True):
+        message = (
+            f"Dropped {counted(count, 'variant')} that cannot be standardised, for lack of a "
+            "sample size or of a frequency between 0 and 1."
+        )
+        yield pair, note("not-standardised", message)

@@ -13,7 +13,7 @@ from mendelax.io.gwas.background import IMPRECISE_OVERLAP
 from mendelax.io.on_disk import FramesOnDisk, in_chunks
 from mendelax.plugins.screen.fits import CAN_BE_FITTED, RESULT_COLUMNS
 from mendelax.plugins.screen.outcomes import PAIR_STAGE
-from mendelax.plugins.screen.traits import Trait, traits_in
+from mendelax.plugins.screen.traits import ScreenTrait, traits_in
 from mendelax.runtime.store import Store, Tables
 
 MOST_IN_MEMORY = 1 << 20
@@ -55,7 +55,7 @@ class Merge:
         for chunk in range(self.chunks):
             yield self._stored(chunk, "pairs").filter(CAN_BE_FITTED).with_columns(chunk=chunk)
 
-    def outcomes(self, chunk: int) -> list[Trait]:
+    def outcomes(self, chunk: int) -> list[ScreenTrait]:
         return traits_in(self._stored(chunk, "outcomes"))
 
     def add(self, done: Iterable[Tables]) -> None:

@@ -13,11 +13,11 @@ from mendelax.io.matching import IDENTITY
 from mendelax.io.selection.studies import with_quality_fates
 from mendelax.plugins.screen.fits import PairFitter
 from mendelax.plugins.screen.pairs import StoredExposures
-from mendelax.plugins.screen.sources import Source, distinct_names
+from mendelax.plugins.screen.sources import TraitSource, distinct_names
 from mendelax.plugins.screen.traits import (
     TO_JUDGE,
-    Reader,
-    Trait,
+    ScreenTrait,
+    TraitReader,
     background_of,
     missing_traits,
     trait_table,
@@ -42,21 +42,21 @@ class Outcome(NamedTuple):
         group: Otherwise, the stored chunk of its file that has its rows, and its `source` there.
     """
 
-    trait: Trait
-    source: Source | None = None
+    trait: ScreenTrait
+    source: TraitSource | None = None
     group: tuple[int, int] | None = None
 
 
 class _Read(NamedTuple):
     """An outcome, its rows at the instruments, and its sample of all variants, if it has them."""
 
-    trait: Trait
+    trait: ScreenTrait
     rows: pl.DataFrame | None = None
     background: pl.DataFrame | None = None
 
 
 def outcome_chunks(
-    sources: Sequence[Source], split: Mapping[int, pl.DataFrame], exposures: int
+    sources: Sequence[TraitSource], split: Mapping[int, pl.DataFrame], exposures: int
 ) -> list[list[Outcome]]:
     """Every outcome in order, with a distinct name, in the chunks that are fitted together.
 
@@ -71,7 +71,7 @@ def outcome_chunks(
             found = zip(traits_in(split[file]), split[file]["group", "source"].rows(), strict=True)
             outcomes += [Outcome(each, group=None if each.fault else at) for each, at in found]
         else:
-            outcomes.append(Outcome(Trait(file, source.name), source))
+            outcomes.append(Outcome(ScreenTrait(file, source.name), source))
     paths = [sources[each.trait.file].path for each in outcomes]
     names = distinct_names([each.trait.name for each in outcomes], paths)
     outcomes = [
@@ -93,18 +93,18 @@ class OutcomeTasks:
         fdr: If pairs are followed up, the q-value that they must reach.
     """
 
-    reader: Reader
+    reader: TraitReader
     exposures: StoredExposures
     fitter: PairFitter
     fdr: float | None
 
-    def split(self, file: int, source: Source) -> Tables:
+    def split(self, file: int, source: TraitSource) -> Tables:
         """Store a long file's rows at the instruments, a few traits together.
 
         Returns:
             Its `traits`, with the `group` that has each one's rows and its `source` there.
         """
-        exposures, traits = self.exposures.load(), list[Trait]()
+        exposures, traits = self.exposures.load(), list[ScreenTrait]()
         places: list[tuple[int | None, int | None]] = []
         try:
             study = self.reader.open(source)
@@ -121,7 +121,7 @@ class OutcomeTasks:
                 places += [(group, number) for number in own]
             traits += missing_traits(file, source, by_trait)
         except Exception as error:
-            traits, places = [Trait.unread(file, source.name, error)], []
+            traits, places = [ScreenTrait.unread(file, source.name, error)], []
         places += [(None, None)] * (len(traits) - len(places))
         where = pl.DataFrame(places, {"group": pl.Int32, "source": pl.Int32}, orient="row")
         return {"traits": trait_table(traits).hstack(where)}
@@ -134,7 +134,7 @@ class OutcomeTasks:
             followed up; and the tables of `PairFitter.fit`, whose `findings` include the pairs'.
         """
         exposures, job = self.exposures.load(), self.reader.job()
-        traits, each, findings, backgrounds = list[Trait](), [], [], []
+        traits, each, findings, backgrounds = list[ScreenTrait](), [], [], []
         for read, rows, background in self._read(outcomes):
             backgrounds.append(background)
             trait, own = exposures.paired_with(read, rows, job)
@@ -176,7 +176,7 @@ class OutcomeTasks:
                 else:
                     yield _Read(trait)
 
-    def _whole_file(self, trait: Trait, source: Source) -> _Read:
+    def _whole_file(self, trait: ScreenTrait, source: TraitSource) -> _Read:
         options, exposures = self.reader.options, self.exposures.load()
         try:
             study = self.reader.open(source)
@@ -187,7 +187,7 @@ class OutcomeTasks:
             read = replace(self.reader.trait_of(trait.file, whole), name=trait.name)
             return _Read(read, rows, background_of(whole))
         except Exception as error:
-            return _Read(Trait.unread(trait.file, trait.name, error))
+            return _Read(ScreenTrait.unread(trait.file, trait.name, error))
 
 
 def _per_chunk(exposures: int, outcomes: int = _MOST_PER_CHUNK * AMPLE_CHUNKS) -> int:

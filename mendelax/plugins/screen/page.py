@@ -29,7 +29,7 @@ _SIGNED = LinearSegmentedColormap.from_list("signed", [style.BLUE, "white", styl
 
 
 @dataclass(frozen=True, eq=False)
-class Overview:
+class PairOverview:
     """Queries on a screen's table.
 
     Attributes:
@@ -113,7 +113,7 @@ def _among(names: pl.DataFrame | dict[str, pl.Series]) -> pl.Expr:
     return pl.all_horizontal(pl.col(side).is_in(names[side].implode()) for side in _PAIR)
 
 
-def screen_page(overview: Overview, traits: pl.DataFrame, problems: pl.DataFrame) -> Page:
+def screen_page(overview: PairOverview, traits: pl.DataFrame, problems: pl.DataFrame) -> Page:
     """The report, from the pairs, the table of traits and the first of the problems."""
     sizes = [counted(len(traits.filter(side=side)), side) for side in ("exposure", "outcome")]
     summary = (
@@ -132,7 +132,7 @@ def screen_page(overview: Overview, traits: pl.DataFrame, problems: pl.DataFrame
     return Page(f"Screen: {' against '.join(sizes)}", blocks)
 
 
-def _charts(overview: Overview) -> list[Chart]:
+def _charts(overview: PairOverview) -> list[Chart]:
     if overview.cloud.is_empty():
         return []
     method = overview.methods[0]
@@ -150,7 +150,7 @@ def _charts(overview: Overview) -> list[Chart]:
     ]
 
 
-def _top(overview: Overview) -> Table:
+def _top(overview: PairOverview) -> Table:
     rows = []
     for row in overview.top(_MOST_PAIRS_LISTED).drop_nulls("estimate").iter_rows(named=True):
         numbers = {name: float("nan") if value is None else value for name, value in row.items()}
@@ -173,7 +173,7 @@ def _readings(traits: pl.DataFrame) -> Table:
 
 
 @style.styled
-def _volcano_plot(overview: Overview) -> Figure:
+def _volcano_plot(overview: PairOverview) -> Figure:
     figure, axes = style.canvas(4.2, top=0.45)
     cloud, level = overview.cloud, f"{overview.fdr:g}"
     for hit, colour, label in ((False, style.PALE, "above"), (True, style.BLUE, "at most")):
@@ -192,7 +192,7 @@ def _volcano_plot(overview: Overview) -> Figure:
     return figure
 
 
-def _name_the_best(axes: style.Axes, overview: Overview) -> None:
+def _name_the_best(axes: style.Axes, overview: PairOverview) -> None:
     """Strongest first, leaving out a name that would lie on another."""
     best = overview.top(_MOST_NAMED).filter(method=overview.methods[0])
     best = best.filter(pl.col("q_value") <= overview.fdr)
@@ -215,7 +215,7 @@ def _name_the_best(axes: style.Axes, overview: Overview) -> None:
 
 
 @style.styled
-def _heat_map(overview: Overview) -> Figure:
+def _heat_map(overview: PairOverview) -> Figure:
     exposures, outcomes, cells = overview.grid
     down, across = ([style.plain(name, 28) for name in each] for each in (exposures, outcomes))
     left, below = style.width_of(down) + 0.45, style.width_of(across) + 0.45

@@ -32,7 +32,7 @@ from mendelax.plugins.screen.sources import distinct_names
 from mendelax.plugins.screen.traits import (
     FINDING_COLUMNS,
     ColumnTypes,
-    Trait,
+    ScreenTrait,
     doubt_text,
     finding_row,
     note_text,
@@ -89,7 +89,7 @@ class Exposures:
         proxies: For all instruments, as it is not yet known which an outcome lacks.
     """
 
-    traits: Sequence[Trait]
+    traits: Sequence[ScreenTrait]
     starts: Sequence[int]
     wanted: pl.DataFrame
     proxies: pl.DataFrame
@@ -123,8 +123,8 @@ class Exposures:
         return labels.with_columns(source=pl.int_range(pl.len(), dtype=pl.Int32))
 
     def paired_with(
-        self, outcome: Trait, rows: pl.DataFrame | None, job: Job
-    ) -> tuple[Trait, OutcomePairs]:
+        self, outcome: ScreenTrait, rows: pl.DataFrame | None, job: Job
+    ) -> tuple[ScreenTrait, OutcomePairs]:
         """Align one outcome with every exposure's instruments.
 
         Args:
@@ -301,7 +301,7 @@ class StoredExposures:
 
 @functools.lru_cache(maxsize=1)
 def _load(stored: StoredExposures) -> Exposures:
-    traits, starts, rows, proxies = list[Trait](), [], [], []
+    traits, starts, rows, proxies = list[ScreenTrait](), [], [], []
     for number in range(stored.chunks):
         tables = stored.store.get(EXPOSURE_STAGE, number, "traits", "rows", "proxies")
         starts.append(first := len(traits))

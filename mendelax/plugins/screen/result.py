@@ -14,7 +14,7 @@ from mendelax.kernel.files import Content
 from mendelax.runtime.result import NOT_SAVED, Result
 
 if TYPE_CHECKING:
-    from mendelax.plugins.screen.page import Overview
+    from mendelax.plugins.screen.page import PairOverview
     from mendelax.report.page import Page
 
 PROBLEMS = "problems.tsv"
@@ -130,10 +130,10 @@ class ScreenResult(Result):
         return self.top(_PAIRS_ON_A_TERMINAL)._repr_html_()
 
     @cached_property
-    def _overview(self) -> "Overview":
-        from mendelax.plugins.screen.page import Overview
+    def _overview(self) -> "PairOverview":
+        from mendelax.plugins.screen.page import PairOverview
 
-        return Overview(self.lazy(), self.methods, self.fdr)
+        return PairOverview(self.lazy(), self.methods, self.fdr)
 
     def _file(self, name: str) -> Path:
         assert self.folder is not None

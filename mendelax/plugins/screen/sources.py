@@ -28,6 +28,7 @@ from mendelax.io.selection.studies import beside_file, distinguished, hints_for,
 from mendelax.io.sources import Table, as_polars, open_table
 from mendelax.io.tables import all_rows, numbers
 from mendelax.kernel.threads import ahead
+from mendelax.options import TableSource
 from mendelax.runtime.catalogue import as_list
 from mendelax.runtime.inputs import Inputs
 
@@ -51,7 +52,7 @@ class Place(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Source:
+class TraitSource:
     """One file or frame.
 
     Attributes:
@@ -101,7 +102,7 @@ def sources_of(
     formats: Mapping[str, Format],
     out: Path | None,
     of_genes: bool,
-) -> list[Source]:
+) -> list[TraitSource]:
     """Find the sources of one side, and read their headers.
 
     Args:
@@ -117,7 +118,7 @@ def sources_of(
     """
     survey = partial(_surveyed, formats=formats, of_genes=of_genes)
     named = _named(given, hints_for(options, side, 0, 1), out)
-    sources: list[Source] = []
+    sources: list[TraitSource] = []
     for source in ahead(survey, named, _HEADERS_AT_ONCE):
         if not (source.stop and (manifest := _open_manifest(source.table))):
             sources.append(source)
@@ -137,7 +138,7 @@ def sources_of(
     return _each_file_once(sources)
 
 
-def add_to_inputs(sources: Sequence[Source], inputs: Inputs) -> None:
+def add_to_inputs(sources: Sequence[TraitSource], inputs: Inputs) -> None:
     """Have the run record every file and frame that the sources come from."""
 
     def add(role: Sequence[str | None], table: object) -> None:
@@ -164,23 +165,23 @@ def distinct_names(names: Sequence[str], paths: Sequence[Path | None]) -> list[s
     return distinguished(names, partial(by_path, 1), partial(by_path, 2))
 
 
-def _named(given: object, hints: Hints, out: Path | None) -> Iterator[Source]:
+def _named(given: object, hints: Hints, out: Path | None) -> Iterator[TraitSource]:
     named = [(hints, each) for each in as_list(given)]
     # A dict of anything else is one frame, by its columns.
     if isinstance(given, Mapping) and all(map(_is_table, given.values())):
         named = [(replace(hints, trait=str(name)), each) for name, each in given.items()]
     for own, each in named:
         if not isinstance(each, str | os.PathLike):
-            yield Source(as_polars(each), own)
+            yield TraitSource(as_polars(each), own)
         elif (path := Path(each).expanduser().absolute()).is_dir():
             if out and path.resolve() == out.resolve():
                 message = f"{each} holds the {hints.side}s. Name another folder for --out."
                 raise InputError(message, "occupied")
-            yield from (Source(file, own, in_folder=True) for file in _files_in(path, out))
+            yield from (TraitSource(file, own, in_folder=True) for file in _files_in(path, out))
         elif matches := _matching(each, out):
-            yield from (Source(file, own, in_folder=True) for file in matches)
+            yield from (TraitSource(file, own, in_folder=True) for file in matches)
         else:
-            yield Source(path, own)
+            yield TraitSource(path, own)
 
 
 def _is_table(given: object) -> bool:
@@ -201,8 +202,8 @@ def _matching(pattern: str | os.PathLike[str], out: Path | None) -> list[Path]:
 
 
 def _from_row(
-    row: Mapping[str, Any], number: int, manifest: Source, options: GwasOptions
-) -> Source:
+    row: Mapping[str, Any], number: int, manifest: TraitSource, options: GwasOptions
+) -> TraitSource:
     side = manifest.hints.side
     try:
         said = {f"{side}_{name}": row[name] for name in _FROM_A_MANIFEST if name in row}
@@ -211,10 +212,12 @@ def _from_row(
     except InputError as error:
         where = manifest.path or "The manifest"
         raise InputError(f"{where}, data row {number}: {error}", error.code) from None
-    return Source(row["file"], hints, {"": Place(region, row.get("gene"))}, manifest=manifest.table)
+    return TraitSource(
+        row["file"], hints, {"": Place(region, row.get("gene"))}, manifest=manifest.table
+    )
 
 
-def _surveyed(source: Source, formats: Mapping[str, Format], of_genes: bool) -> Source:
+def _surveyed(source: TraitSource, formats: Mapping[str, Format], of_genes: bool) -> TraitSource:
     hints, place = source.hints, source.places.get("", Place())
     try:
         table = open_table(source.table, recogniser(formats, hints), f"the {hints.side}'s frame")
@@ -238,9 +241,9 @@ def _surveyed(source: Source, formats: Mapping[str, Format], of_genes: bool) -> 
     return replace(source, hints=whole, places=places, name=name, long=True)
 
 
-def _each_file_once(sources: Sequence[Source]) -> list[Source]:
+def _each_file_once(sources: Sequence[TraitSource]) -> list[TraitSource]:
     """Rows that pick traits from one long file share a pass, and a repeat counts once."""
-    merged: dict[object, Source] = {}
+    merged: dict[object, TraitSource] = {}
     for source in sources:
         where = os.path.realpath(source.path) if source.path else id(source.table)
         # A trait that is asked for again, in another region, takes another pass.
@@ -252,7 +255,7 @@ def _each_file_once(sources: Sequence[Source]) -> list[Source]:
     return list(merged.values())
 
 
-def _open_manifest(source: object) -> Table | None:
+def _open_manifest(source: TableSource) -> Table | None:
     """None if it is not a table that lists files."""
     known = {key for keys in _COLUMNS.values() for key in keys}
     try:

@@ -16,8 +16,8 @@ from mendelax.kernel.threads import ahead
 from mendelax.plugins.screen.merge import Merge
 from mendelax.plugins.screen.pairs import Exposures
 from mendelax.plugins.screen.result import PROBLEMS, ScreenResult, part_name
-from mendelax.plugins.screen.sources import Source
-from mendelax.plugins.screen.traits import Trait, note_text
+from mendelax.plugins.screen.sources import TraitSource
+from mendelax.plugins.screen.traits import ScreenTrait, note_text
 from mendelax.report.words import counted
 
 _PROBLEM_COLUMNS = dict.fromkeys(("exposure", "outcome", "file", "problem", "code"), pl.String)
@@ -79,7 +79,7 @@ class Summary:
 
     merge: Merge
     exposures: Exposures
-    sources: tuple[Sequence[Source], Sequence[Source]]
+    sources: tuple[Sequence[TraitSource], Sequence[TraitSource]]
 
     def result(self, methods: tuple[str, ...], fdr: float, passed_over: str) -> ScreenResult:
         """Write the large tables beside the chunks, and give a view of them there.
@@ -145,10 +145,10 @@ class Summary:
                 "--overlap.",
             )
 
-    def _traits(self) -> Iterator[tuple[str, Trait, str | None]]:
+    def _traits(self) -> Iterator[tuple[str, ScreenTrait, str | None]]:
         """Each one with its side and the path of its file."""
         outcomes = (each for k in range(self.merge.chunks) for each in self.merge.outcomes(k))
-        sides: tuple[Iterable[Trait], ...] = (self.exposures.traits, outcomes)
+        sides: tuple[Iterable[ScreenTrait], ...] = (self.exposures.traits, outcomes)
         for traits, sources in zip(sides, self.sources, strict=True):
             for trait in traits:
                 source = sources[trait.file]

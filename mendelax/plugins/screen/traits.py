@@ -18,7 +18,7 @@ from mendelax.io.gwas.study import Study, check_usable_for_mr, open_study, scale
 from mendelax.io.matching import Origin
 from mendelax.io.panel import Panel, open_panel
 from mendelax.io.selection.studies import Job, unusable_filters, with_quality_fates
-from mendelax.plugins.screen.sources import Source
+from mendelax.plugins.screen.sources import TraitSource
 
 ColumnTypes = Mapping[str, pl.DataType | type[pl.DataType]]
 
@@ -43,7 +43,7 @@ _TRAIT_COLUMNS: ColumnTypes = {
 
 
 @dataclass(frozen=True)
-class Trait:
+class ScreenTrait:
     """An exposure or an outcome, and how it was read.
 
     Attributes:
@@ -97,7 +97,7 @@ class Trait:
         return replace(self, fault=fault).with_findings([stop])
 
 
-def trait_table(traits: Sequence[Trait]) -> pl.DataFrame:
+def trait_table(traits: Sequence[ScreenTrait]) -> pl.DataFrame:
     """The traits as a frame, to store in a chunk."""
     columns = {name: [getattr(each, name) for each in traits] for name in _TRAIT_COLUMNS}
     columns["findings"] = [
@@ -107,10 +107,10 @@ def trait_table(traits: Sequence[Trait]) -> pl.DataFrame:
     return pl.DataFrame(columns, _TRAIT_COLUMNS)
 
 
-def traits_in(table: pl.DataFrame) -> list[Trait]:
+def traits_in(table: pl.DataFrame) -> list[ScreenTrait]:
     """Undo `trait_table`."""
     return [
-        replace(Trait(**row), findings=tuple(Finding(**each) for each in row["findings"]))
+        replace(ScreenTrait(**row), findings=tuple(Finding(**each) for each in row["findings"]))
         for row in table.select(*_TRAIT_COLUMNS).iter_rows(named=True)
     ]
 
@@ -132,7 +132,7 @@ def doubt_text(findings: Iterable[Finding]) -> str | None:
 
 
 @dataclass(frozen=True, eq=False)
-class Reader:
+class TraitReader:
     """What any machine needs to read a screen's files.
 
     Attributes:
@@ -154,18 +154,18 @@ class Reader:
         """One that keeps each exposure's findings and stop, and neither logs nor raises them."""
         return Job(self.options, self.panel, Findings(quiet=True), {}, {})
 
-    def open(self, source: Source) -> Study:
+    def open(self, source: TraitSource) -> Study:
         if source.stop:
             raise InputError(source.stop.message, source.stop.code)
         study = open_study(source.table, self.formats, source.hints)
         check_usable_for_mr(study)
         return study
 
-    def trait_of(self, file: int, whole: Pass) -> Trait:
+    def trait_of(self, file: int, whole: Pass) -> ScreenTrait:
         """The trait of a file that has been read through."""
         study = whole.study
         noticed, origin = [one for one in study.findings if not one.routine], study.origin(0)
-        return Trait(
+        return ScreenTrait(
             file,
             study.trait,
             format=study.reading.format.title,
@@ -178,8 +178,8 @@ class Reader:
         ).with_findings([*noticed, *unusable_filters(study, self.options)])
 
     def groups(
-        self, file: int, source: Source, whole: Pass, by_trait: ByTrait
-    ) -> Iterator[tuple[dict[int, Trait], pl.DataFrame]]:
+        self, file: int, source: TraitSource, whole: Pass, by_trait: ByTrait
+    ) -> Iterator[tuple[dict[int, ScreenTrait], pl.DataFrame]]:
         """A few traits at a time, of those that were asked for.
 
         Yields:
@@ -218,18 +218,18 @@ def background_of(whole: Pass, by_trait: ByTrait | None = None) -> pl.DataFrame 
     return sample if sample is not None and len(sample) else None
 
 
-def missing_traits(file: int, source: Source, by_trait: ByTrait) -> list[Trait]:
+def missing_traits(file: int, source: TraitSource, by_trait: ByTrait) -> list[ScreenTrait]:
     """Those that a manifest asks for, and that the file does not hold."""
     where = source.path or "The frame"
     return [
-        Trait.unread(
+        ScreenTrait.unread(
             file, name, InputError(f"{where} has no trait called {name}.", "no-such-trait")
         )
         for name in source.lacking(by_trait.labels)
     ]
 
 
-def rescaled(rows: pl.DataFrame, traits: Mapping[int, Trait]) -> pl.DataFrame:
+def rescaled(rows: pl.DataFrame, traits: Mapping[int, ScreenTrait]) -> pl.DataFrame:
     """The rows with each trait's effects on its own scale."""
     factors = {k: trait.factor for k, trait in traits.items() if trait.factor != 1}
     if not factors:
@@ -248,8 +248,8 @@ def _names(labels: Sequence[Label], study: Study) -> list[str]:
 
 
 def _on_own_scales(
-    traits: Mapping[int, Trait], rows: pl.DataFrame, study: Study
-) -> tuple[dict[int, Trait], pl.DataFrame]:
+    traits: Mapping[int, ScreenTrait], rows: pl.DataFrame, study: Study
+) -> tuple[dict[int, ScreenTrait], pl.DataFrame]:
     """A long file may mix kinds of trait, so its first rows do not speak for all."""
     judged = dict(traits)
     for (source,), own in rows.group_by("source").head(_ROWS_TO_JUDGE).group_by("source"):
@@ -258,7 +258,7 @@ def _on_own_scales(
             scale, factor, findings = scale_of_trait(study, trait.name, own)
             judged[source] = replace(trait, scale=scale, factor=factor).with_findings(findings)
         except InputError as error:
-            judged[source] = Trait.unread(trait.file, trait.name, error)
+            judged[source] = ScreenTrait.unread(trait.file, trait.name, error)
             rows = rows.filter(pl.col("source") != source)
     return judged, rescaled(rows, judged)
 

@@ -4,7 +4,8 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Union
 
 from mendelax.errors import InputError
-from mendelax.options import TableSource, argument, option
+from mendelax.io.gwas.options import FileOptions, GwasOptions
+from mendelax.options import TableSource, argument, flag, option
 from mendelax.runtime.command import command
 from mendelax.runtime.options import ClusterOptions
 from mendelax.text_lists import numbers
@@ -23,8 +24,8 @@ _NamedMethod = Union[str, "Method", type["Method"]]
 _NUMBERS = {"type": numbers, "action": None}
 
 
-class SimulateOptions(ClusterOptions):
-    """Either a design, or instruments to imitate."""
+class SimulateOptions(FileOptions, ClusterOptions):
+    """Either a design, or instruments to imitate, whose table the options for files describe."""
 
     design: Union[str, "Design", type["Design"], None] = argument(
         "a design from `mendelax plugins`, whose cells --set KEY=A,B narrows or changes; in Python "
@@ -72,6 +73,8 @@ class SimulateOptions(ClusterOptions):
             raise InputError("Give either a design or --like TABLE, not both.", "bad-option")
         if self.like is None and not (self.overlap is None and self.exposure_correlation is None):
             raise InputError("--overlap and --exposure-correlation go with --like.", "bad-option")
+        if self.like is None and (unused := self.part(FileOptions).changed()):
+            raise InputError(f"{flag(min(unused))} goes with --like.", "bad-option")
 
 
 @command(SimulateOptions)
@@ -90,7 +93,7 @@ def simulate(options: SimulateOptions, run: "Run") -> "Simulation | ShardResult"
     if options.like is None:
         plan = plan_of_design(options.design, options.methods, options.replicates, run)
     else:
-        pairs = load_pairs(options.like, run.findings)
+        pairs = load_pairs(options.like, run.findings, options=options.part(GwasOptions))
         pairs = with_correlated_errors(pairs, options.overlap, options.exposure_correlation)
         plan = plan_like(usable(pairs, run.findings), options.methods, options.replicates, run)
     return run_study(plan, options.per_replicate, run)

@@ -89,6 +89,16 @@ def test_weak_instruments_are_flagged_as_mr_flags_them():
     assert found["concerns"].to_list() == ["ivw, 3 of 6 pairs", "egger, 3 of 6 pairs"]
 
 
+def test_variants_that_cannot_be_standardised_are_dropped_with_a_note():
+    n = pl.when(pl.col("chromosome") > 2).then("n")
+    y = {"gaps": Y["y0"].with_columns(n=n), "whole": Y["y0"]}
+    result = mx.screen(X, y, standardise=True, **QUICK)
+    assert_as_mr(result.table, X, y, standardise=True)
+    noted = result.table["note"].str.contains("cannot be standardised").fill_null(False)
+    assert noted.equals(result.table["outcome"] == "gaps")
+    assert "not-standardised" in result.findings["code"]
+
+
 @pytest.mark.parametrize("count", [5, 40])
 def test_findings_do_not_grow_with_the_files(tmp_path, count):
     missing = [tmp_path / f"gone{k}.tsv" for k in range(count)]

@@ -263,6 +263,7 @@ def test_a_setting_replaces_those_that_follow_from_it():
         ("horse", "Unknown design 'horse'"),
         ("horse-few --like x.csv", "not both"),
         ("horse-few --overlap 0.2", "go with --like"),
+        ("horse-few --outcome-type binary", "--outcome-type goes with --like"),
         ("horse-few --replicates 0", "replicates is 0"),
         ("horse-few --replicates 99999999999", "10,000,000"),
         ("horse-few --set invalid=20", "invalid is 20; give 0 to 1"),
