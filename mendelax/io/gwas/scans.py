@@ -1,8 +1,8 @@
 """Passes through a study, each in bounded memory: all its rows, the strong ones, or named ones."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -60,14 +60,28 @@ class Scan:
     background: pl.DataFrame | None = None
 
 
-def rows_of_trait(study: Study) -> Iterator[pl.DataFrame]:
-    """All results of the chosen trait, in batches with the standard columns."""
+def rows_of_trait(study: Study, check_beyond: float = math.inf) -> Iterator[pl.DataFrame]:
+    """All results of the chosen trait, in batches with the standard columns.
+
+    Args:
+        study: The file.
+        check_beyond: Rows whose z-score is larger in size are always checked against themselves.
+    """
     whole = Pass(study)
     batches = (batch.frame for batch in study.table.batches())
     own = (raw.filter(whole.wanted(raw, EVERY.test)) for raw in batches)
     # Checking every row would double the cost, so it is done only if the first rows needed it.
     thorough = (study.sample["se_from"] == FROM_RATIO).any()
-    return ahead(partial(study.decoder.standard, thorough=thorough), own, PARSERS)
+
+    def standard(raw: pl.DataFrame) -> pl.DataFrame:
+        rows = study.decoder.standard(raw, thorough)
+        strong = (rows["z"].abs() > check_beyond).arg_true()
+        if thorough or strong.is_empty():
+            return rows
+        checked = study.decoder.standard(raw[strong])["beta", "se", "z", "log_p", "caveat"]
+        return rows.with_columns(rows[each.name].scatter(strong, each) for each in checked)
+
+    return ahead(standard, own, PARSERS)
 
 
 class Pick(NamedTuple):

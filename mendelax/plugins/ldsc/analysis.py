@@ -41,10 +41,17 @@ _SCHEMA = pl.Schema(
 
 
 class Liability(NamedTuple):
-    """What turns a trait's heritability into one of liability, and any doubt about that."""
+    """How a trait's heritability is put on the liability scale.
+
+    Attributes:
+        factor: What to multiply it by, if the trait has a prevalence.
+        doubt: Why the product should not be trusted.
+        size: The standard column of the sample size that the factor goes with.
+    """
 
     factor: float | None = None
     doubt: Finding | None = None
+    size: str = "n"
 
 
 class Quantity(NamedTuple):
@@ -65,6 +72,7 @@ def analyse(options: LdscOptions, run: Run) -> LdscResult:
     job = Job(options.part(GwasOptions), None, run.findings)
     studies = open_trait_files(options.sources, options, run.formats)
     for study in studies:
+        # A z-score is the same on every scale.
         run.findings.add(*(each for each in study.findings if each.code != "linear-scale"))
     check_filters(studies, job)
     said = zip(options.per_file("prevalence"), options.per_file("case_fraction"), strict=True)
@@ -74,7 +82,10 @@ def analyse(options: LdscOptions, run: Run) -> LdscResult:
     scores = inputs.read_ld_scores(options.ld_scores, options.ld_weights)
     run.inputs.add("ld_scores", scores.files)
     run.open_folder()
-    each = [inputs.scored_rows(study, scores, job) for study in studies]
+    each = [
+        inputs.scored_rows(study, scores, job, liability.size)
+        for study, liability in zip(studies, liabilities, strict=True)
+    ]
     rows = each[0] if len(each) == 1 else inputs.scored_pair(each, studies, job)
     sets = _in_standard_deviations(rows, scores)
     results = run.fitter("ldsc", method, sets).run(sets)
@@ -152,11 +163,15 @@ def _liability(
             findings.add(routine("observed-scale", message, study.name))
         return Liability()
     stated, effective = _cases_in_file(study)
-    share, conflict = given or stated, None
+    share, conflict, size = given or stated, None, "n"
+    # In a meta-analysis, the totals of cases and controls overstate the effective size.
+    if study.has("effective_n") and study.hints.n is None and "n" not in study.hints.columns:
+        effective, size = True, "effective_n"
     if effective:
         share = 0.5
         message = (
-            f"{study.name} gives an effective sample size, so its share of cases was taken as 0.5."
+            f"{study.name} gives an effective sample size, which was used. Its share of cases is "
+            "then 0.5, for the observed scale too."
         )
         tell = routine if given in (None, 0.5) else note
         findings.add(tell("effective-sample-size", message, study.name))
@@ -173,7 +188,7 @@ def _liability(
         )
     height = np.exp(-(ndtri(prevalence) ** 2) / 2) / np.sqrt(2 * np.pi)
     factor = (prevalence * (1 - prevalence) / height) ** 2 / (share * (1 - share))
-    return Liability(float(factor), conflict)
+    return Liability(float(factor), conflict, size)
 
 
 def _cases_in_file(study: Study) -> tuple[float | None, bool]:
@@ -188,8 +203,8 @@ def _cases_in_file(study: Study) -> tuple[float | None, bool]:
     ).row(0)
     if total and not _agree(total, 1):
         # The sample size is not the number of people, whatever its column is called.
-        return None, getattr(study, "effective_n", False) or _agree(effective, 1)
-    return share if share and 0 < share < 1 else None, getattr(study, "effective_n", False)
+        return None, study.effective_n or _agree(effective, 1)
+    return share if share and 0 < share < 1 else None, study.effective_n
 
 
 def _agree(first: float, second: float) -> bool:
@@ -207,7 +222,7 @@ def _quantities(
         known = fixed_intercepts and ("intercept" in name or name == "overlap")
         return factor * found[name], np.nan if known else factor * found[f"{name}_se"]
 
-    for side, trait, (factor, conflict) in zip("xy", traits, liabilities, strict=False):
+    for side, trait, (factor, conflict, _) in zip("xy", traits, liabilities, strict=False):
         squares, own = _z_scores(sets, side) ** 2, [trait]
         (intercept, error), excess = with_error(f"intercept_{side}"), squares.mean() - 1
         yield Quantity("h2", own, *with_error(f"h2_{side}"))

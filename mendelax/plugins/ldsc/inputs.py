@@ -134,8 +134,18 @@ def _read_one(path: Path) -> pl.DataFrame:
     )
 
 
-def scored_rows(study: Study, scores: LdScores, job: Job) -> pl.DataFrame:
-    """The study's variants that have a score, in the genome's order. `row` is the score's."""
+def scored_rows(study: Study, scores: LdScores, job: Job, size: str = "n") -> pl.DataFrame:
+    """The study's variants that have a score, in the genome's order.
+
+    Args:
+        study: Genome-wide results.
+        scores: The LD scores, to which variants are matched by name.
+        job: Its filters are applied.
+        size: The standard column to take as the sample size, `n` or `effective_n`.
+
+    Returns:
+        Rows like those of `sound_rows`, with the `row` of each variant's score.
+    """
     if not study.has("n"):
         raise InputError(
             f"{study.name} has no sample size, which LD score regression needs. "
@@ -147,7 +157,7 @@ def scored_rows(study: Study, scores: LdScores, job: Job) -> pl.DataFrame:
     places = known.select(key=pl.col("name").hash()).with_row_index("row")
 
     def scored(rows: pl.DataFrame) -> pl.DataFrame:
-        rows = rows.filter(pl.col("n") > 0).with_columns(key=pl.col("name").hash())
+        rows = rows.filter(pl.col(size) > 0).with_columns(n=size, key=pl.col("name").hash())
         return rows.drop("name", "chromosome", "position").join(places, on="key").drop("key")
 
     rows = sound_rows(study, scored).sort("row")

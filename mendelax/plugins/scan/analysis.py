@@ -15,11 +15,11 @@ from mendelax.kernel.settings import check_all_used, configure
 from mendelax.options import listed_values
 from mendelax.plugins.scan import genotypes, people, summaries
 from mendelax.plugins.scan.gwas_files import from_studies
-from mendelax.plugins.scan.leads import LeadFinder, Overview, is_known, read_known
+from mendelax.plugins.scan.leads import LeadFinder, ScanOverview, is_known, read_known
 from mendelax.plugins.scan.models import Columns, ScanMethod
 from mendelax.plugins.scan.options import FILES, GENOTYPES, ScanOptions
 from mendelax.plugins.scan.result import ScanResult
-from mendelax.plugins.scan.scoring import Scorer, VariantModel, scored_chunk, with_doubt
+from mendelax.plugins.scan.scoring import Scorer, VariantModel, flag_rows, scored_chunk
 from mendelax.plugins.scan.variants import LABELS, ScanInput, choose
 from mendelax.runtime.catalogue import look_up
 from mendelax.runtime.run import Run
@@ -119,7 +119,7 @@ def _open_genotypes(
     cohort = people.complete_cohort(pheno, covar, sets[0].people, name, run.findings)
     if options.rank_normalise:
         cohort = cohort._replace(traits=people.rank_normalised(cohort.traits))
-    regression = genotypes.Regression.of(cohort, traits, pheno.name)
+    regression = genotypes.TraitRegression.of(cohort, traits, pheno.name)
     analysed = (
         f"{len(cohort.places):,} of {len(sets[0].people):,} genotyped people were analysed, with "
         f"{len(traits)} traits and {regression.covariates} covariates."
@@ -218,13 +218,13 @@ class _Passes:
 
     def _score_all(
         self, stage: str, scorer: Scorer, model: VariantModel | None
-    ) -> tuple[_ScoredRows, Overview]:
+    ) -> tuple[_ScoredRows, ScanOverview]:
         """Other threads or machines score each chunk, while this thread reads the next."""
         work, options, findings = replace(self.work, shard=None), self.options, self.run.findings
         evidence, tasks = scorer.method.evidence, self.tasks(work, stage, scorer, model)
         rule = options.threshold, options.min_n, options.window_kb, options.novel_kb
         leads = LeadFinder(evidence, self.known, *rule)
-        overview, stored = Overview.empty(evidence, scorer.traits), FramesOnDisk()
+        overview, stored = ScanOverview.empty(evidence, scorer.traits), FramesOnDisk()
         schema: dict[str, pl.DataType] = {}
         unfilled = set(LABELS[1:])
         with progress("scanning", self.source.size) as bar:
@@ -233,7 +233,7 @@ class _Passes:
                 findings.add_flagged(*(Finding(**each) for each in tables["findings"].to_dicts()))
                 # Every result uses every trait, so a doubt about any input applies to them all.
                 for each in findings.input_doubts:
-                    rows = with_doubt(rows, pl.col(evidence).is_not_null(), each)
+                    rows = flag_rows(rows, pl.col(evidence).is_not_null(), each)
                 leads.add(rows, stored.rows)
                 overview.add(rows, stored.rows)
                 stored.put(number, rows)

@@ -46,6 +46,9 @@ from mendelax.plugins.scan.variants import (
 TOO_FEW = "too few people"
 COLLINEAR = "the covariates determine the genotype"
 SINGULAR = "the traits are collinear in the people called"
+_PLOIDY_UNKNOWN = (
+    "[ploidy-unknown] dosages on X have no GT field to say who is haploid; export them with one"
+)
 
 # Products are summed in float32, so a sum of squares this far below its parts is rounding.
 _ROUNDING = 1e-4
@@ -92,7 +95,7 @@ class _Sums(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Regression:
+class TraitRegression:
     """The traits and covariates of the people analysed, ready for any variant's genotypes.
 
     Attributes:
@@ -248,7 +251,7 @@ def open_genotypes(source: FilePath) -> list[Genotypes]:
 def from_genotypes(
     name: str,
     sets: Sequence[Genotypes],
-    regression: Regression,
+    regression: TraitRegression,
     traits: list[str],
     keep_correlation: bool,
 ) -> ScanInput:
@@ -309,7 +312,7 @@ def _regressed(
 
 
 def _rows(
-    regression: Regression, traits: list[str], keep_correlation: bool, stretch: Stretch
+    regression: TraitRegression, traits: list[str], keep_correlation: bool, stretch: Stretch
 ) -> pl.DataFrame:
     found = regression.associations(stretch.blocks())
     rows = labels_of(stretch.variants, _LABEL_COLUMNS)
@@ -329,7 +332,9 @@ def _rows(
         maf=pl.when(~several.fill_null(False)).then("maf"),
     )
     if "ploidy_unknown" in stretch.variants:
-        rows = rows.with_columns(stretch.variants["ploidy_unknown"])
+        rows = rows.with_columns(
+            doubt=first_fault([(stretch.variants["ploidy_unknown"], _PLOIDY_UNKNOWN)])
+        )
     if not keep_correlation:
         return rows
     return rows.with_columns(correlation=pl.Series(found.correlation.reshape(len(rows), -1)))

@@ -9,11 +9,13 @@ from collections.abc import Iterator, Sequence
 import polars as pl
 
 from mendelax.errors import InputError
-from mendelax.findings import Findings, doubt, note
+from mendelax.findings import Findings, note
+from mendelax.io.gwas import statistics
 from mendelax.io.gwas.rows import UNMEASURED
 from mendelax.io.gwas.scans import rows_of_trait
 from mendelax.io.gwas.study import Study
-from mendelax.io.harmonise import INFER_STRAND, MOST_DISCORDANT, harmonise
+from mendelax.io.harmonise import INFER_STRAND, harmonise
+from mendelax.io.matching import frequency_findings
 from mendelax.io.on_disk import FramesOnDisk, in_chunks
 from mendelax.kernel.progress import progress
 from mendelax.plugins.scan.variants import LABELS, MONOMORPHIC, ScanInput, z_columns
@@ -24,6 +26,13 @@ _NAMES_COMPARED = 50_000
 _FEWEST_WITNESSES = 20
 _MOST_FLIPPED = 0.001
 _ALLELES = ("effect_allele", "other_allele", "eaf")
+# Checking every row against itself would double the cost, and weaker ones can give no false lead.
+_STRONG_Z = 4
+_DOUBTS = {
+    statistics.CONTRADICTORY: "its statistics contradict each other",
+    statistics.P_DENIES_EFFECT: "its p-value contradicts its effect",
+    statistics.ROUGH_ERROR: "its z-score comes from rounded numbers or bounds",
+}
 
 
 def from_studies(studies: Sequence[Study], action: int, findings: Findings) -> ScanInput:
@@ -36,7 +45,8 @@ def from_studies(studies: Sequence[Study], action: int, findings: Findings) -> S
     """
     _check_usable(studies)
     for study in studies:
-        findings.add(*study.findings)
+        # A z-score is the same on every scale.
+        findings.add(*(each for each in study.findings if each.code != "linear-scale"))
     frames = _Join(studies, action, findings).frames()
     return ScanInput("The GWAS files", [study.trait for study in studies], frames)
 
@@ -67,6 +77,7 @@ class _Join:
         self.studies, self.action, self.findings = studies, action, findings
         self._sizes = [0] * len(studies)
         self._placed = [0] * len(studies)
+        self._judged: set[Study] = set()
         self._name = ", ".join(study.name for study in studies)
 
     def frames(self) -> Iterator[pl.DataFrame]:
@@ -93,7 +104,7 @@ class _Join:
 
     def _stage(self) -> Iterator[pl.DataFrame]:
         for number, study in enumerate(self.studies):
-            for rows in rows_of_trait(study):
+            for rows in rows_of_trait(study, _STRONG_Z):
                 # A z-score is all that a scan needs of an effect.
                 reason = pl.when(pl.col("reason") != UNMEASURED).then("reason")
                 yield rows.with_row_index("row", sum(self._sizes)).select(
@@ -102,6 +113,9 @@ class _Join:
                     name=pl.when(pl.col("names").is_not_null()).then(pl.col("variant").hash()),
                     file=pl.lit(number, pl.UInt16),
                     reason=reason.cast(pl.Categorical),
+                    caveat=pl.when(pl.col("z").abs() > _STRONG_Z)
+                    .then("caveat")
+                    .cast(pl.Categorical),
                 )
                 self._sizes[number] += len(rows)
                 self._placed[number] += len(rows.select("chromosome", "position").drop_nulls())
@@ -135,14 +149,14 @@ class _Join:
             linked = self._link(variants, own, study)
             new = own.join(linked, left_on="row", right_on="row_2", how="anti")
             variants = pl.concat([variants, new.select(variants.columns)])
-            columns = ("row", "z", "maf", "n", pl.col("reason").cast(pl.String))
+            columns = ("row", "z", "maf", "n", pl.col("reason", "caveat").cast(pl.String))
             found.append(pl.concat([linked.select(columns), new.select(columns)]))
         return self._side_by_side(variants, found)
 
     def _link(self, variants: pl.DataFrame, own: pl.DataFrame, study: Study) -> pl.DataFrame:
         """This study's row for each variant met so far, with its z aligned, or with a reason."""
         theirs = own.select(
-            "key", "z", "maf", "n", pl.col("row", "reason", *_ALLELES).name.suffix("_2")
+            "key", "z", "maf", "n", "caveat", pl.col("row", "reason", *_ALLELES).name.suffix("_2")
         )
         pairs = variants.select("key", "row", "file", *_ALLELES).join(theirs, on="key")
         pairs = harmonise(pairs, self.action, by=["file"])
@@ -156,12 +170,16 @@ class _Join:
         return self._signed(pairs.unique("row", keep="first"))
 
     def _check_frequencies(self, pairs: pl.DataFrame, study: Study) -> None:
-        if (pairs["discordance"] > MOST_DISCORDANT).any():
-            message = (
-                f"Once aligned, the allele frequencies of {study.name} often disagree with an "
-                "earlier file's: a frequency or allele column may be mislabelled."
-            )
-            self.findings.add(doubt("frequencies-disagree", message))
+        """Judge each file once. Its first bucket is a large random sample of its variants."""
+        if study in self._judged:
+            return
+        self._judged.add(study)
+        origins = [each.origin(size) for each, size in zip(self.studies, self._sizes, strict=True)]
+        theirs = origins[self.studies.index(study)]
+        for found in frequency_findings(pairs.rename({"file": "source"}), origins, theirs).values():
+            if found.severity == "stop":
+                raise InputError(found.message, found.code)
+            self.findings.add(found)
 
     def _signed(self, pairs: pl.DataFrame) -> pl.DataFrame:
         plain = pl.when(~pl.col("palindromic") & pl.col("letter_sign").is_not_null())
@@ -189,6 +207,12 @@ class _Join:
             .then(pl.lit(f"missing in {trait}"))
             for own, trait in zip(each, traits, strict=True)
         ]
+        doubts = [
+            pl.when(own["caveat"] == code).then(pl.lit(f"[{code}] in {trait}: {message}"))
+            for own, trait in zip(each, traits, strict=True)
+            for code, message in _DOUBTS.items()
+            if own["caveat"].count()
+        ]
         sizes = [own["n"].alias(str(k)) for k, own in enumerate(each)]
         return variants.select(
             "row",
@@ -197,6 +221,7 @@ class _Join:
             n=pl.min_horizontal(sizes),
             **{name: own["z"] for name, own in zip(z_columns(traits), each, strict=True)},
             status=pl.coalesce(faults),
+            doubt=pl.coalesce(*doubts, pl.lit(None, pl.String)),
         )
 
     def _check_overlap(self, complete: int, joined: FramesOnDisk, by_place: bool) -> None:

@@ -148,7 +148,7 @@ def _bases(kb: float) -> int:
 
 
 @dataclass(eq=False)
-class Overview:
+class ScanOverview:
     """All that a report needs of a scan's rows, gathered chunk by chunk in bounded memory.
 
     Attributes:

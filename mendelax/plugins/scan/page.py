@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter
 
 from mendelax.findings import OK
-from mendelax.plugins.scan.leads import MOST_TRAITS_DRAWN, UNPLACED, Overview
+from mendelax.plugins.scan.leads import MOST_TRAITS_DRAWN, UNPLACED, ScanOverview
 from mendelax.report import style
 from mendelax.report.page import Block, Chart, Section, Table
 from mendelax.report.words import counted, joined
@@ -31,7 +31,7 @@ _HEADINGS = {
 
 
 def evidence_section(
-    overview: Overview,
+    overview: ScanOverview,
     leads: pl.DataFrame,
     traits: Sequence[str],
     threshold: float,
@@ -109,7 +109,7 @@ def correlation_block(correlation: pl.DataFrame) -> Block:
     return Table([{"": trait, **row} for trait, row in named])
 
 
-def status_table(overview: Overview) -> Table:
+def status_table(overview: ScanOverview) -> Table:
     """How many variants have each of the commonest statuses."""
     counts = sorted(overview.statuses.items(), key=lambda pair: -pair[1])[:_MOST_STATUSES_LISTED]
     # A column called status would mark each row as a flagged fit.
@@ -121,7 +121,7 @@ def _heading(column: str) -> str:
 
 
 @style.styled
-def _manhattan_plot(overview: Overview, leads: pl.DataFrame, threshold: float) -> Figure:
+def _manhattan_plot(overview: ScanOverview, leads: pl.DataFrame, threshold: float) -> Figure:
     figure, axes = style.canvas(3.2, left=0.7, top=0.45)
     points = overview.points
     if not (points["chromosome"] == UNPLACED).all():
@@ -193,7 +193,7 @@ def _compress(axes: Axes, label: str) -> None:
 
 
 @style.styled
-def _qq_plot(overview: Overview, traits: Sequence[str]) -> Figure:
+def _qq_plot(overview: ScanOverview, traits: Sequence[str]) -> Figure:
     labels = [style.plain(trait, 24) for trait in traits]
     figure, axes = style.canvas(3.6, left=0.7, right=0.9 + style.width_of([*labels, "all traits"]))
     expected, observed = overview.quantiles("neg_log10_p")

@@ -15,7 +15,7 @@ from mendelax.findings import log
 from mendelax.io.tsv import tsv_pieces, unescape, write_tsv
 from mendelax.kernel.files import Content
 from mendelax.options import FilePath
-from mendelax.plugins.scan.leads import Overview
+from mendelax.plugins.scan.leads import ScanOverview
 from mendelax.runtime.output import read_record
 from mendelax.runtime.result import FRESH_ONLY, Result
 
@@ -49,7 +49,7 @@ class ScanResult(Result):
     prior: pl.DataFrame | None
     settings: dict[str, Any]
     description: str
-    overview: Overview
+    overview: ScanOverview
     threshold: float
     window_kb: float
     format: str

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from mendelax.errors import InputError
-from mendelax.findings import OK, Finding, doubt, routine
+from mendelax.findings import OK, Finding, doubt, routine, split_code
 from mendelax.kernel.data import DataSets, identities_of
 from mendelax.kernel.devices import choose_devices
 from mendelax.kernel.engine import Engine
@@ -25,10 +25,6 @@ from mendelax.runtime.tables import frame_of
 OFFERED = ("z", "beta", "se", "correlation", "n", "maf")
 _SUMMARIES = ("estimate", "se", "lower", "upper")
 _FITS_AT_ONCE = 4096
-_PLOIDY_UNKNOWN = doubt(
-    "ploidy-unknown",
-    "dosages on X have no GT field to say who is haploid; export them with one",
-)
 
 
 @dataclass(frozen=True, eq=False)
@@ -203,16 +199,17 @@ def scored_chunk(
     """
     chunk = read()
     rows, findings = model.score(scorer, chunk) if model else (scorer.score(chunk), [])
-    if "ploidy_unknown" in chunk and chunk["ploidy_unknown"].any():
-        unknown = pl.lit(chunk["ploidy_unknown"]) & pl.col(scorer.method.evidence).is_not_null()
-        rows = with_doubt(rows, unknown, _PLOIDY_UNKNOWN)
-        findings.append(_PLOIDY_UNKNOWN)
+    flags = chunk.get_column("doubt", default=pl.Series(dtype=pl.String))
+    for flag in flags.drop_nulls().unique(maintain_order=True):
+        if (applies := flags.eq_missing(flag) & rows[scorer.method.evidence].is_not_null()).any():
+            findings.append(doubt(*split_code(flag), "some variants"))
+            rows = flag_rows(rows, pl.lit(applies), findings[-1])
     schema = pl.Schema(dict.fromkeys(("code", "severity", "message", "concerns"), pl.String))
     schema["routine"] = pl.Boolean()
     return {"rows": rows, "findings": pl.DataFrame(map(asdict, findings), schema)}
 
 
-def with_doubt(rows: pl.DataFrame, applies: pl.Expr, finding: Finding) -> pl.DataFrame:
+def flag_rows(rows: pl.DataFrame, applies: pl.Expr, finding: Finding) -> pl.DataFrame:
     """Add a finding to the status of the rows that it applies to."""
     status, message = pl.col("status"), pl.lit(finding.message.removesuffix("."))
     doubted = pl.when(status == OK).then(message).otherwise(status + "; " + message)

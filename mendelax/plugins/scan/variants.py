@@ -41,8 +41,8 @@ class ScanInput:
         name: What messages call them.
         frames: Rows with the `LABELS`, `maf`, `n`, a z-score per trait, and a `status` that is null
             unless the variant is known to be unusable. Individual data add the genotype's
-            `variance`, the quadratic `form` and each variant's own `correlation`, and may add
-            `ploidy_unknown`.
+            `variance`, the quadratic `form` and each variant's own `correlation`. A `doubt`,
+            written `[code] message`, leaves a variant its results but not the status ok.
         correlation: That of the z-scores at variants with no effect, once it is known.
         size: The number of variants, if it is known.
         covariates: How many were regressed out of individual data; None for summary statistics.

@@ -143,3 +143,33 @@ def test_a_result_is_saved_loaded_and_pickled(tmp_path):
     inputs = json.loads((tmp_path / "run.json").read_text())["inputs"]
     files = {Path(each["name"]).name for each in inputs if each["sha256"]}
     assert files == {path.name for path in DATA.glob("ldsc_*")}
+
+
+NEFF = Path(__file__).parents[2] / "faults" / "ldsc-neff"
+
+
+def liability(source, **options):
+    table = mx.ldsc(source, ld_scores=NEFF / "s", prevalence=0.01, **options).table
+    return table.filter(quantity="h2_liability").select("estimate", "status").row(0)
+
+
+@pytest.mark.parametrize("name", ["both", "neff"])
+@pytest.mark.parametrize("fraction", [0.5, 0.05, None])
+def test_an_effective_sample_size_is_read_and_goes_with_half_cases(name, fraction):
+    found = liability(NEFF / f"{name}.tsv.gz", case_fraction=fraction)
+    assert found == (pytest.approx(0.160, abs=5e-4), "ok")
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_no_way_to_state_the_sample_size_gives_another_heritability(seed):
+    share = np.random.default_rng(seed).uniform(0.02, 0.2)
+    total = 40_000 / (4 * share * (1 - share))
+    counts = {"n_cases": share * total, "n_controls": (1 - share) * total}
+    rows = pl.read_csv(NEFF / "neff.tsv.gz", separator="\t").drop("Neff")
+    effective = {"N_eff": 40_000}
+    for sizes in (counts, counts | {"N": total}, counts | {"N": 40_000}, counts | effective):
+        for fraction in (None, share, 0.5):
+            estimate, status = liability(rows.with_columns(**sizes), case_fraction=fraction)
+            contradicted = fraction == 0.5 and 40_000 not in sizes.values()
+            assert (status != "ok") == contradicted
+            assert contradicted or estimate == pytest.approx(0.160, abs=5e-4)

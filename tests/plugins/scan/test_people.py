@@ -246,6 +246,30 @@ def test_a_file_on_the_other_strand(gwas):
     np.testing.assert_allclose(found.filter(~unclear)["z_B"], plain.filter(~unclear)["z_B"])
 
 
+def test_a_doubt_about_one_file_is_in_every_status(gwas):
+    wrong = gwas[1].with_columns(p=pl.col("se").rank() * 1e-12)
+    found = scan_files([gwas[0], wrong, gwas[2]])
+    doubts = found.findings.filter(severity="doubt")["message"]
+    assert len(doubts)
+    assert found.table["status"].str.contains(doubts[0][:-1], literal=True).all()
+
+
+def test_a_mislabelled_effect_allele_stops_the_scan(gwas):
+    wrong = gwas[1].rename({"effect_allele": "other_allele", "other_allele": "effect_allele"})
+    with pytest.raises(mx.InputError, match="--gwas-columns"):
+        scan_files([gwas[0], wrong, gwas[2]])
+
+
+def test_a_strong_variant_whose_p_value_denies_it_is_not_ok(gwas):
+    rows = gwas[1].with_columns(p=2 * stats.norm.sf((gwas[1]["beta"] / gwas[1]["se"]).abs()))
+    rows[30, "beta"], rows[30, "p"] = 12 * rows[30, "se"], 0.4
+    found = scan_files([gwas[0], rows, gwas[2]])
+    assert found.table.filter(pl.col("status") != "ok")["variant", "status"].rows() == [
+        ("rs32", "in B: its p-value contradicts its effect")
+    ]
+    assert found.findings.filter(severity="doubt")["code"].to_list() == ["p-value-denies-effect"]
+
+
 def test_variants_that_cannot_be_joined_keep_a_row(gwas):
     first, second, third = (rows.clone() for rows in gwas)
     second[4, "other_allele"] = "C"

@@ -11,7 +11,7 @@ from scipy import integrate, special, stats
 
 import mendelax as mx
 from mendelax.io.on_disk import in_chunks
-from mendelax.plugins.scan.leads import Overview
+from mendelax.plugins.scan.leads import ScanOverview
 from mendelax.plugins.scan.statistics import (
     as_correlation,
     chi_squared_log_p,
@@ -200,7 +200,7 @@ def test_chunks_do_not_depend_on_how_rows_arrive():
 
 
 def test_the_plots_data_stay_small_and_keep_the_peaks():
-    overview, random = Overview.empty("y", []), np.random.default_rng(0)
+    overview, random = ScanOverview.empty("y", []), np.random.default_rng(0)
     for start in range(0, 1_500_000, 100_000):
         y = np.append(random.normal(size=99_999), 50 + start)
         p = -np.log10(random.random(100_000))
