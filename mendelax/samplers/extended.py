@@ -28,7 +28,7 @@ from mendelax.samplers.convergence import failed_checks
 _DRAWS_PER_CALL = 250
 # Above this, the draws so far are taken to be warm-up.
 _UNSETTLED_RHAT = 1.1
-# Four states to a vectorised call on a CPU, as long as their states are small.
+# Four lanes to a vectorised call on a CPU, as long as their states are small.
 _LEAST_FOOTPRINT = 8192
 
 Value = TypeVar("Value")

@@ -65,39 +65,39 @@ class Coordinates(NamedTuple):
 
     def guess(self) -> tuple[Float[Array, "7"], Float[Array, "7"]]:
         """The centres and scales of logistic distributions from which to temper."""
+        constants, remainder = self.constants, self._remainder()
         log_variance = jnp.log(self.biomarker.variance)
-        noise = jnp.log(self.constants["rate"] / self.constants["shape"])
-        widths = 0.8 * self.constants["shape"] ** -0.5
-        precise = (2 / self.biomarker.people) ** 0.5 + 0.02
-        remainder, vagueness = self._remainder(), precise
-        if isinstance(self.outcome, BinaryRegression):
-            vagueness = jnp.asarray(0.8)
+        # How well the data fix a log variance. A binary outcome says little of the liability's.
+        narrow = (2 / self.biomarker.people) ** 0.5 + 0.02
+        remainder_width = 0.8 if isinstance(self.outcome, BinaryRegression) else narrow
+        # Where the priors put the log variance that goes with each of `PRECISIONS`.
+        prior_centres = jnp.log(constants["rate"] / constants["shape"])
+        prior_widths = 0.8 * constants["shape"] ** -0.5
+        from_priors = list(zip(prior_centres, prior_widths, strict=True))
         fit = self.outcome.at(remainder[None])
-        slope, error = fit.mode[0, 0], fit.factor[0, 0] * fit.noise[0] ** 0.5
-        small = jnp.where(self.constants["fixed"][1] > 0, noise[1], log_variance - 1)
+        slope, slope_se = fit.mode[0, 0], fit.factor[0, 0] * fit.noise[0] ** 0.5
+        # The measurement error is only a part of the biomarker's residual variance.
+        most_error = jnp.where(constants["fixed"][1] > 0, prior_centres[1], log_variance - 1)
         separated = [
             (0, 1.0),
             (-0.7, 0.9),
-            (slope, error + 0.03 * jnp.abs(slope)),
-            (log_variance, precise),
-            (jnp.minimum(noise[1], small), widths[1]),
-            (jnp.log(remainder), vagueness),
+            (slope, slope_se + 0.03 * jnp.abs(slope)),
+            (log_variance, narrow),
+            (jnp.minimum(prior_centres[1], most_error), prior_widths[1]),
+            (jnp.log(remainder), remainder_width),
+            from_priors[3],
         ]
         # Under vague priors the liability's scale, and these with it, grow as far as they allow.
-        far = [1 + 0.5 * jnp.log1p(1 / self.constants[name]) for name in ("gamw", "gam2")]
-        stretched = [(0, far[0]), (log_variance / 2 - 0.7, 0.7), (0, far[1])]
-        stretched += [(noise[i], widths[i]) for i in range(3)]
-        last = [(noise[3], widths[3])]
-        chosen = jnp.where(self.separates, jnp.array(separated + last), jnp.array(stretched + last))
+        wide = [1 + 0.5 * jnp.log1p(1 / constants[name]) for name in ("gamw", "gam2")]
+        stretched = [(0, wide[0]), (log_variance / 2 - 0.7, 0.7), (0, wide[1]), *from_priors]
+        chosen = jnp.where(self.separates, jnp.array(separated), jnp.array(stretched))
         return chosen[:, 0], chosen[:, 1]
 
     def _remainder(self) -> Scalar:
         """A typical residual variance of the liability."""
-        return (
-            self.outcome.variance
-            if isinstance(self.outcome, LinearRegression)
-            else jnp.asarray(1.0)
-        )
+        if isinstance(self.outcome, LinearRegression):
+            return self.outcome.variance
+        return jnp.asarray(1.0)
 
     def _link_unit(self) -> Scalar:
         """The link that would move the effect by one residual SD per residual SD of the cause."""
@@ -110,56 +110,58 @@ class Coordinates(NamedTuple):
         return jnp.where(fixed > 0, 1 / fixed, jnp.exp(coordinate))
 
     def _separated(self, position: Positions) -> tuple[_Structure, ByDraw]:
-        """From the scaled link, v's place in its range, the slope, and three log variances."""
+        """The map in which the residual variances and the slope are coordinates.
+
+        They fix the traits' joint law. The link then takes its part of that, and the rest is
+        shared between the confounder and the traits' own noise. Without a confounder the link
+        takes all of the covariance, and the first two coordinates are the unused wz and v.
+        """
+        link_place, v_place, slope, log_variance, log_error, log_remainder, _ = position
         causal, reverse = self.constants["causal"], self.constants["reverse"] > 0
         confounder = self.constants["confounder"] > 0
-        variance, remainder = jnp.exp(position[3]), jnp.exp(position[5])
+        variance, remainder = jnp.exp(log_variance), jnp.exp(log_remainder)
         scale = self.outcome.liability_units(remainder)[1]
-        covariance = position[2] * scale * variance
-        biomarker, liability = (
-            variance - self._variance(1, position[4]),
-            remainder + covariance**2 / variance,
-        )
-        cause, effect = (
-            jnp.where(reverse, liability, biomarker),
-            jnp.where(reverse, biomarker, liability),
-        )
-        per_link = 0.3 * self._link_unit() * jnp.where(reverse, 1 / scale, scale)
-        w = jnp.where(confounder, jnp.sinh(position[0]) * per_link, covariance / cause)
+
+        # The covariance and the variances of the true biomarker and the liability.
+        covariance = slope * scale * variance
+        biomarker = variance - self._variance(1, log_error)
+        liability = remainder + covariance**2 / variance
+        cause = jnp.where(reverse, liability, biomarker)
+        effect = jnp.where(reverse, biomarker, liability)
+
+        link_unit = 0.3 * self._link_unit() * jnp.where(reverse, 1 / scale, scale)
+        w = jnp.where(confounder, jnp.sinh(link_place) * link_unit, covariance / cause)
         link = (causal + reverse) * w
-        # What the confounder and each trait's own noise must make up, beside the link.
-        confounding, rest = (
-            covariance - link * cause,
-            effect + link**2 * cause - 2 * link * covariance,
-        )
-        room_x, room_y = jnp.where(reverse, rest, cause), jnp.where(reverse, cause, rest)
-        least, share = jnp.abs(confounding) * room_y**-0.5, jax.nn.sigmoid(position[1])
-        span = room_x**0.5 - least
-        v = jnp.where(confounder, least + span * share, jnp.exp(position[1]))
-        wz = jnp.where(confounder, confounding / v, position[0])
-        noise_x, noise_y = room_x - confounder * v**2, room_y - confounder * wz**2
-        with_confounder = per_link * jnp.cosh(position[0]) * span * share * (1 - share) / v
-        stretch = (
-            scale * variance**2 * remainder * jnp.where(confounder, with_confounder, v / cause)
-        )
-        return (w, v, wz, noise_x, noise_y), jnp.log(stretch) - jnp.log(noise_x) - jnp.log(noise_y)
+
+        # The same three, once the link's part is taken out.
+        confounding = covariance - link * cause
+        rest = effect + link**2 * cause - 2 * link * covariance
+        rest_x, rest_y = jnp.where(reverse, rest, cause), jnp.where(reverse, cause, rest)
+
+        # v wz must be that covariance, and both traits must keep some noise, which bounds v.
+        least, share = jnp.abs(confounding) * rest_y**-0.5, jax.nn.sigmoid(v_place)
+        span = rest_x**0.5 - least
+        v = jnp.where(confounder, least + span * share, jnp.exp(v_place))
+        wz = jnp.where(confounder, confounding / v, link_place)
+        noise_x, noise_y = rest_x - confounder * v**2, rest_y - confounder * wz**2
+
+        with_confounder = link_unit * jnp.cosh(link_place) * span * share * (1 - share) / v
+        of_effects = jnp.where(confounder, with_confounder, v / cause)
+        log_jacobian = jnp.log(scale * variance**2 * remainder * of_effects)
+        return (w, v, wz, noise_x, noise_y), log_jacobian - jnp.log(noise_x) - jnp.log(noise_y)
 
     def _stretched(self, position: Positions) -> tuple[_Structure, ByDraw]:
-        """From the link, the confounder's whole effects on the two traits, and log variances."""
+        """The map from the link, the confounder's total effects, and log variances."""
+        link_place, log_on_x, wz_place, log_noise_x, _, log_noise_y, _ = position
         forward, backward = (self.constants[way] * self.constants["confounder"] for way in _WAYS)
-        link_unit, on_x = 0.2 * self._link_unit(), jnp.exp(position[1])
-        w, noise_x = link_unit * jnp.sinh(position[0]), self._variance(0, position[3])
+        link_unit, on_x = 0.2 * self._link_unit(), jnp.exp(log_on_x)
+        w, noise_x = link_unit * jnp.sinh(link_place), self._variance(0, log_noise_x)
         # The link, the confounder and the liability's noise can all grow together.
         unit = 0.4 * jnp.sqrt(self._remainder() + forward * w**2 * noise_x / 3)
-        wz = unit * jnp.sinh(position[2]) - forward * w * (on_x + noise_x / on_x)
-        stretch = jnp.log(link_unit * unit * jnp.cosh(position[0]) * jnp.cosh(position[2]) * on_x)
-        return (
-            w,
-            on_x - backward * w * wz,
-            wz,
-            jnp.exp(position[3]),
-            jnp.exp(position[5]),
-        ), stretch
+        wz = unit * jnp.sinh(wz_place) - forward * w * (on_x + noise_x / on_x)
+        v = on_x - backward * w * wz
+        jacobian = link_unit * unit * jnp.cosh(link_place) * jnp.cosh(wz_place) * on_x
+        return (w, v, wz, jnp.exp(log_noise_x), jnp.exp(log_noise_y)), jnp.log(jacobian)
 
 
 class DensityTerms(NamedTuple):

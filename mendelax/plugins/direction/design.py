@@ -1,4 +1,4 @@
-"""Cohorts with a constants direction, to count how often the verdict is right."""
+"""Cohorts with a known direction, to count how often the verdict is right."""
 
 from collections.abc import Collection, Mapping
 from typing import ClassVar, Literal

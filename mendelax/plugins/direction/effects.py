@@ -1,4 +1,4 @@
-"""The predictors' effects, given the residual_variance: integrated out, and then drawn.
+"""The predictors' effects, given the other parameters: integrated out, and then drawn.
 
 With each prior written as a mixture of normals, a predictor's two direct effects are conjugate.
 Arrays hold the draws along their last axis.
@@ -197,17 +197,19 @@ def _as_direct_effects(
     variances: Pair | tuple[ByDraw, ByDraw],
 ) -> _Measurement:
     """From independent estimates of a predictor's coefficients in the two regressions."""
-    found, scale = effect_map.residuals, effect_map.scale
-    total = is_intercept * effect_map.offset + scale * means[1] + found.slope * means[0]
-    kept, passed = 1 - found.backward * found.slope, found.slope - found.forward
-    scaled = scale**2 * variances[1]
-    variance = kept**2 * variances[0] + found.backward**2 * scaled
+    residuals, scale = effect_map.residuals, effect_map.scale
+    forward, backward = residuals.forward, residuals.backward
+    on_liability = is_intercept * effect_map.offset + scale * means[1] + residuals.slope * means[0]
+    # How much of the first regression's error reaches each of the two direct effects.
+    to_first, to_second = 1 - backward * residuals.slope, residuals.slope - forward
+    outcome_variance = scale**2 * variances[1]
+    variance = to_first**2 * variances[0] + backward**2 * outcome_variance
     return _Measurement(
-        first=means[0] - found.backward * total,
-        second=total - found.forward * means[0],
+        first=means[0] - backward * on_liability,
+        second=on_liability - forward * means[0],
         variance=variance,
-        slope=(kept * passed * variances[0] - found.backward * scaled) / variance,
-        residual_variance=variances[0] * scaled / variance,
+        slope=(to_first * to_second * variances[0] - backward * outcome_variance) / variance,
+        residual_variance=variances[0] * outcome_variance / variance,
     )
 
 
@@ -224,20 +226,21 @@ def _pair_masses(prior: NormalMixtures, measured: _Measurement) -> tuple[list[By
     prior, measured = jax.tree.map(lambda x: x.astype(jnp.float32), (prior, measured))
 
     def pair(first: Array, second: Array) -> tuple[Array, Array]:
-        inverse = 1 / (first + measured.variance)
-        pull = measured.slope * measured.variance * inverse
-        other = 1 / (second + measured.residual_variance + pull * measured.slope * first)
-        square = (
-            measured.first**2 * inverse + (measured.second - pull * measured.first) ** 2 * other
-        )
-        return square, jnp.sqrt(inverse * other)
+        """For two prior variances: the squared distance from zero, and the density's peak."""
+        precision = 1 / (first + measured.variance)
+        slope = measured.slope * measured.variance * precision
+        given_first = 1 / (second + measured.residual_variance + slope * measured.slope * first)
+        miss = measured.second - slope * measured.first
+        square = measured.first**2 * precision + miss**2 * given_first
+        return square, jnp.sqrt(precision * given_first)
 
+    # The widest pair has the least distance. Measuring from it keeps the masses from underflow.
     least, _ = pair(*prior.variances.max(axis=1))
     masses = []
     for i, j in itertools.product(range(_PARTS), repeat=2):
-        square, height = pair(prior.variances[0, i], prior.variances[1, j])
+        square, peak = pair(prior.variances[0, i], prior.variances[1, j])
         share = prior.shares[0, i] * prior.shares[1, j]
-        masses.append(share * height * jnp.exp(jnp.minimum(least - square, 0) / 2))
+        masses.append(share * peak * jnp.exp(jnp.minimum(least - square, 0) / 2))
     return masses, -least.astype(float) / 2 - np.log(2 * np.pi)
 
 
@@ -251,15 +254,15 @@ def _draw_pair(
     first, second = prior.variances[0, part // _PARTS], prior.variances[1, part % _PARTS]
     normal = np.sqrt(2) * lax.erf_inv(2 * uniforms[1:] - 1)
     # The second effect's prior is one more measurement of the first.
-    vague = second + measured.residual_variance
-    precision = 1 / measured.variance + measured.slope**2 / vague
+    second_variance = second + measured.residual_variance
+    precision = 1 / measured.variance + measured.slope**2 / second_variance
     variance = first / (1 + first * precision)
-    pulled = (
+    weighted_sum = (
         measured.first / measured.variance
-        + measured.slope * (measured.slope * measured.first - measured.second) / vague
+        + measured.slope * (measured.slope * measured.first - measured.second) / second_variance
     )
-    u = variance * pulled + jnp.sqrt(variance) * normal[0]
-    kept = second / vague
+    u = variance * weighted_sum + jnp.sqrt(variance) * normal[0]
+    kept = second / second_variance
     wg = (
         kept * (measured.second + measured.slope * (u - measured.first))
         + jnp.sqrt(kept * measured.residual_variance) * normal[1]

@@ -13,7 +13,7 @@ MOST_GENOTYPES = 2000
 _FEWEST_OF_EACH = 10
 _FEWEST_BIOMARKER_VALUES = 5
 _PEOPLE_PER_PREDICTOR = 5
-# A column with less than this share of its variance unexplained, given the others, repeats them.
+# A column with less than this share of its variance left, given the others, repeats them.
 _LEAST_OWN_SHARE = 1e-6
 
 

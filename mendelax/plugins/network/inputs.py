@@ -155,14 +155,19 @@ def _blocks(
     table: Table, columns: Names, findings: Findings
 ) -> Iterator[Float[np.ndarray, "person variable"]]:
     """The values, some rows at a time, with NaN for any that is missing."""
-    diseases, with_code = _plink_diseases(table, columns.traits), set()
+    names, diseases = np.array(columns.all), _plink_diseases(table, columns.traits)
+    is_disease, has_code = np.isin(names, diseases), np.zeros(len(names), bool)
     for frame in _numbers(table, columns.all):
-        kept = [phenotypes.without_missing_code(values) for values in frame]
-        with_code |= {each.name for each in kept if each.count() < frame[each.name].count()}
-        kept = [each.replace(0, None) if each.name in diseases else each for each in kept]
-        yield from (part.to_numpy() for part in pl.DataFrame(kept).iter_slices(_ROWS_AT_ONCE))
+        for rows in frame.iter_slices(_ROWS_AT_ONCE):
+            # In NumPy, since asking each of thousands of columns in turn slows reading by a third.
+            block = rows.to_numpy(writable=True)
+            coded = block == phenotypes.MISSING_CODE
+            has_code |= coded.any(axis=0)
+            coded[:, is_disease] |= block[:, is_disease] == 0
+            block[coded] = np.nan
+            yield block
     findings.add(
-        phenotypes.missing_code_note(table.name, [n for n in columns.all if n in with_code]),
+        phenotypes.missing_code_note(table.name, names[has_code].tolist()),
         phenotypes.plink_disease_note(table.name, diseases),
     )
 

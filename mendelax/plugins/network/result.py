@@ -180,10 +180,8 @@ class NetworkResult(Result):
     def _draw_graph(self) -> "Figure":
         from mendelax.plugins.network.plots import graph_plot
 
-        effects, sd = (
-            self.matrix("estimate") * self.matrix("selected"),
-            self.traits["sd"].to_numpy(),
-        )
+        effects = self.matrix("estimate") * self.matrix("selected")
+        sd = self.traits["sd"].to_numpy()
         flagged = self._as_matrix(self.table["status"] != OK)
         return graph_plot(self._names, effects, effects * sd / sd[:, None], flagged)
 

@@ -177,9 +177,8 @@ def _update(
     other = jnp.arange(traits) != i
     column = system.precision[i]
     variance = 1 / column[i]
-    others_precision = (system.precision - variance * jnp.outer(column, column)) * jnp.outer(
-        other, other
-    )
+    others_precision = system.precision - variance * jnp.outer(column, column)
+    others_precision *= jnp.outer(other, other)
     gram, linear = _regression(priors, data, system, i, others_precision)
     slope = jnp.pad(-system.response[:, i] * other, (0, len(linear) - traits))
     density = EquationDensity(
