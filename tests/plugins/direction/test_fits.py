@@ -79,6 +79,14 @@ def test_a_fit_that_fails_under_the_second_prior_reaches_the_printed_status(monk
     assert result.verdict == "undetermined"
 
 
+def test_a_verdict_that_the_default_analysis_contradicts_is_flagged():
+    # Neither model has a confounder, so one of them must explain the association by a link.
+    result = direction(cohort("confounded"), models="M2,M3")
+    assert result.verdict == "undetermined"
+    assert result.findings.filter(severity="doubt")["code"].to_list() == ["default-disagrees"]
+    assert all("another verdict (confounded)" in status for status in result.table["status"])
+
+
 def test_the_criteria_count_the_parameters():
     row = direction(cohort(), models="M2", settings=PAPER_LIKE).table.row(0, named=True)
     assert row["pd"] == pytest.approx(2 * 9 + 1, abs=2)

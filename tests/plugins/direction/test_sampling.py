@@ -42,3 +42,4 @@ def test_oversampled_cases_give_no_reverse_verdict():
     for result in (fitted(None), fitted(0.05)):
         assert result.verdict == "undetermined" and OVERSAMPLED in result.reason
         assert result.table.filter(model="M8")["status"][0].startswith(OVERSAMPLED)
+        assert set(result.findings.filter(severity="doubt")["code"]) == {"oversampled-cases"}
