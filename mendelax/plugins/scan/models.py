@@ -130,6 +130,6 @@ class SharedEffect(Model):
     def simulate(self, key: Array, p: Parameters, row: Row) -> Row:
         return {"beta": row["axes"] @ self._rotated(p, row).sample(key)}
 
-    def _rotated(self, p: Parameters, row: Row) -> priors.Normal:
+    def _rotated(self, p: Parameters, row: Row) -> "priors.Normal":
         scale = jnp.sqrt(row["variances"] + p["spread"] ** 2)
         return priors.Normal(p["mean"] * row["axes"].sum(axis=0), scale)
