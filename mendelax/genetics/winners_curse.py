@@ -106,12 +106,13 @@ def ivw_bias(
     above = xp.maximum(z - threshold, 0) / _BANDWIDTH
     counts = (z == z.max(-1, keepdims=True)) & (above > 1e-4) & (threshold > 0)
     density = counts * xp.sign(bx) * (2 - above) * xp.exp(-above) / _BANDWIDTH
-    # Each variant's expected product of its exposure effects with each trait's standardised error.
-    products = error[..., None] * errors[..., None, :-1, :]
-    products += x[..., None] * (density @ errors[..., :-1, :])[..., None, :]
+    # The expected products of the exposure effects with each trait's error, summed over variants.
+    sizes = xp.concat([error, xp.ones_like(error[..., :1])], axis=-1)
+    products = (error.mT @ sizes) * errors[..., :-1, :]
+    products += x.mT @ (density @ errors[..., :-1, :] * sizes)
     information = x.mT @ x
-    diluted = xp.linalg.solve(information, (products[..., :-1] * error[..., None, :]).sum(-3))
-    leaked = xp.linalg.solve(information, products[..., -1:].sum(-3))
+    diluted = xp.linalg.solve(information, products[..., :-1])
+    leaked = xp.linalg.solve(information, products[..., -1:])
     share = xp.abs(xp.linalg.eigvals(diluted)).max(-1) if width > 1 else diluted[..., 0, 0]
     limit = _MOST_ERROR_SHARE / xp.maximum(share, _MOST_ERROR_SHARE)[..., None, None]
     moved = leaked - diluted @ estimate[..., None]

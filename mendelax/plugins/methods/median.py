@@ -35,6 +35,7 @@ class Median(Estimator):
         title="Weighted median",
         default=True,
         multivariable=True,
+        most_exposures=100,
         assumption="valid variants carry more than half of the weight",
         citation="Bowden J, Davey Smith G, Haycock PC, Burgess S (2016). Consistent estimation in "
         "Mendelian randomization with some invalid instruments using a weighted median estimator. "

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
+import mendelax as mx
 from mendelax.plugins.methods.ivw import IVW
 from tests.plugins.methods.comparators import (
     assert_exact,
@@ -134,3 +135,9 @@ def test_reference_conditional_f(reference):
     # The peer's value is wherever its optimiser, given an inexact gradient, gives up.
     for _, data, block in blocks(reference, "conditional_f_gmm"):
         np.testing.assert_allclose(fit(IVW(), data).conditional_f_gmm, block["F"], rtol=0.1)
+
+
+@slow
+def test_a_default_run_on_many_exposures_leaves_out_the_methods_that_would_not_end():
+    table = mx.mr(simulated(400, np.linspace(-0.1, 0.1, 101))).table
+    assert set(table.drop_nulls("estimate")["method"]) == {"ivw", "egger"}

@@ -48,6 +48,8 @@ class AbstractHorse(Model):
         winners_curse="with-overlap",
         default=True,
         multivariable=True,
+        # Its program is written out entry by entry, and grows with the cube of their number.
+        most_exposures=30,
         correlated=True,
         overlap=True,
         assumption="most variants have little pleiotropy, and the rest do not all push one way",
