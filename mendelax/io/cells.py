@@ -22,10 +22,12 @@ _GROUPED = r"^[-+]?[1-9]\d{{0,2}}({group}\d{{3}})+({decimal}\d+)?$"
 
 
 def looks_numeric(cell: str) -> bool:
+    """Whether a cell is a number in some spelling, such as `1,5` or `20%`."""
     return _NUMBER.fullmatch(cell) is not None
 
 
 def is_missing(text: pl.Expr) -> pl.Expr:
+    """True for nulls, and for every spelling of a missing value."""
     return text.is_null() | text.str.to_lowercase().is_in(MISSING)
 
 
@@ -125,6 +127,7 @@ def _nan_as_null(values: pl.Series) -> pl.Series:
 
 
 def not_a_number(source_name: str, column: str, place: str, value: str) -> InputError:
+    """The error for a `value` in a column of numbers. `place` says which row it is in."""
     found = f"{source_name}: column {column!r} has {value[:60]!r} in {place}"
     if re.match(_EITHER_WAY, value):
         return InputError(

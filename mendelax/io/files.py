@@ -80,6 +80,7 @@ def short_name(path: Path) -> str:
 
 
 def is_parquet(path: Path) -> bool:
+    """Whether the name of a file says that it is Parquet."""
     return path.suffix.lower() in (".parquet", ".pq")
 
 
@@ -96,6 +97,7 @@ def check_lasting(name: object, error: Exception) -> None:
 
 
 def cut_short(name: object, evidence: str) -> InputError:
+    """The error for a file that `evidence` shows to be incomplete."""
     return InputError(
         f"{name} is truncated or damaged: {evidence}. Download or copy it again.", "damaged-file"
     )

@@ -65,6 +65,7 @@ def split(line: str, separator: str) -> list[str]:
 
 
 def without_trailing_blanks(cells: Sequence[str]) -> list[str]:
+    """The cells up to the last that is filled."""
     end = len(cells)
     while end and not cells[end - 1]:
         end -= 1

@@ -142,6 +142,7 @@ def check_distinct(table: Table, columns: Sequence[str]) -> None:
 
 
 def no_rows(table: Table) -> InputError:
+    """The error for a table that has only its header."""
     return InputError(f"{table.name} has a header but no rows. Check that it was saved whole.")
 
 

@@ -14,7 +14,7 @@ from mendelax.genetics.formats import column_key
 from mendelax.io import wide_columns
 from mendelax.io.cells import decimal_mark, flags, label, parse_numbers, respellings
 from mendelax.io.gwas.options import FileOptions
-from mendelax.io.gwas.reading import Hints, pick_a_trait
+from mendelax.io.gwas.reading import Hints, hints_for, pick_a_trait
 from mendelax.io.gwas.rows import read_p_values
 from mendelax.io.gwas.trait_column import (
     Holds,
@@ -22,7 +22,6 @@ from mendelax.io.gwas.trait_column import (
     possible_trait_columns,
     question_about,
 )
-from mendelax.io.selection.studies import hints_for
 from mendelax.io.sources import open_table
 from mendelax.io.tables import all_rows, number_column
 from mendelax.options import TableSource

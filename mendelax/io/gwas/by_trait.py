@@ -12,8 +12,8 @@ from mendelax.io.on_disk import FramesOnDisk, in_chunks
 
 _UNNAMED = -1
 # A file sorted by variant has every trait in every block, and would crumble into tiny pieces. So
-# small groups first share a shelf with their neighbours.
-_FEWEST_ON_A_SHELF = 8
+# small groups are first stored in batches with their neighbours.
+_FEWEST_TRAITS_STORED_TOGETHER = 8
 _ROWS_AT_ONCE = 200_000
 
 
@@ -37,12 +37,15 @@ class ByTrait:
     """The rows that a pass picked, on disk, with the number of their trait as `source`.
 
     Args:
+        whole: The pass, which is made here.
+        pick: The rows to keep.
         size: Traits per group.
         columns: The columns to keep.
         check: Is told the most rows that any trait has so far, and may raise.
 
     Attributes:
         labels: Every trait in the file, picked or not. One that names none has one blank label.
+        unnamed: How many of the rows picked belong to no trait.
     """
 
     def __init__(
@@ -54,15 +57,15 @@ class ByTrait:
         check: Callable[[int], None] = lambda _: None,
     ) -> None:
         self.size, self.labels = size, list[Label]()
-        self._wide = size * max(_FEWEST_ON_A_SHELF // size, 1) ** 2
+        self._batch_size = size * max(_FEWEST_TRAITS_STORED_TOGETHER // size, 1) ** 2
         self._numbers: dict[tuple[str, ...], int] = {}
-        self._shelves, counts = FramesOnDisk(compress=True), Counter[int]()
+        self._stored, counts = FramesOnDisk(compress=True), Counter[int]()
         for rows in whole.pieces(pick):
             rows = self.numbered(rows)[*columns, "source"]
             counts.update(dict(rows["source"].value_counts().iter_rows()))
             check(max(counts.values(), default=0))
-            self._shelves.put_by(rows, pl.col("source") // self._wide)
-        self._none = rows.clear()
+            self._stored.put_by(rows, pl.col("source") // self._batch_size)
+        self._no_rows = rows.clear()
         roles = [role for role in TRAIT_ROLES if role in whole.study.reading.sources]
         for written in sorted(whole.traits, key=str):
             self._number(Label(*map(dict(zip(roles, written, strict=True)).get, TRAIT_ROLES)))
@@ -70,6 +73,7 @@ class ByTrait:
         self.unnamed = counts[_UNNAMED] if len(self.labels) > 1 else 0
 
     def numbered(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """The rows with their trait's number as `source`. A new trait gets the next number."""
         if len(self.labels) <= 1 and not rows["trait"].count() + rows["trait_id"].count():
             return rows.with_columns(source=pl.lit(_UNNAMED, pl.Int32))
         hashes = rows["trait"].hash(0) ^ rows["trait_id"].hash(1)
@@ -87,22 +91,22 @@ class ByTrait:
     def groups(self) -> Iterator[tuple[range, pl.DataFrame]]:
         """The numbers of some traits, and their rows."""
         if len(self.labels) == 1:
-            pieces = [*self._shelves.pieces(0), *self._shelves.pieces(_UNNAMED)]
-            yield range(1), self.named(pl.concat([self._none, *pieces], rechunk=True))
+            pieces = [*self._stored.pieces(0), *self._stored.pieces(_UNNAMED)]
+            yield range(1), self.named(pl.concat([self._no_rows, *pieces], rechunk=True))
             return
         for start in range(0, len(self.labels), self.size):
-            if start % self._wide == 0:
-                shelves = self._in_groups(start // self._wide)
+            if start % self._batch_size == 0:
+                stored = self._in_groups(start // self._batch_size)
             number, traits = start // self.size, range(len(self.labels))[start : start + self.size]
-            yield traits, pl.concat([self._none, *shelves.pieces(number)], rechunk=True)
+            yield traits, pl.concat([self._no_rows, *stored.pieces(number)], rechunk=True)
 
-    def _in_groups(self, shelf: int) -> FramesOnDisk:
-        if self._wide == self.size:
-            return self._shelves
-        narrow = FramesOnDisk(compress=True)
-        for rows in in_chunks(self._shelves.pieces(shelf), _ROWS_AT_ONCE):
-            narrow.put_by(rows, pl.col("source") // self.size)
-        return narrow
+    def _in_groups(self, batch: int) -> FramesOnDisk:
+        if self._batch_size == self.size:
+            return self._stored
+        groups = FramesOnDisk(compress=True)
+        for rows in in_chunks(self._stored.pieces(batch), _ROWS_AT_ONCE):
+            groups.put_by(rows, pl.col("source") // self.size)
+        return groups
 
     def _number(self, label: Label) -> int:
         if not any(label.key):

@@ -8,9 +8,10 @@ from typing import TypeVar
 
 from mendelax.errors import InputError
 from mendelax.genetics.formats import ROLES, Format, Part, column_key
+from mendelax.io.gwas.options import FileOptions, TraitFileOptions
 from mendelax.io.header import Recognise
 from mendelax.io.sources import Table
-from mendelax.text_lists import listed
+from mendelax.text_lists import listed, split_list
 
 _PLACEHOLDER = re.compile(r"\{(trait|cases|controls)\}")
 _OF_EFFECT_ALLELE = re.compile("eaf|(hm)?effectallele")
@@ -79,6 +80,25 @@ class Reading:
         parts = [part for role in roles for part in self.sources.get(role, ())]
         packed = [self.fields_in] if self.fields_in and any(part.field for part in parts) else []
         return [part.column for part in parts] + packed
+
+
+def hints_for(options: FileOptions | TraitFileOptions, side: str, number: int, files: int) -> Hints:
+    """What the options say of one of the `files` on a side, counted from 0."""
+    said = options.for_file(side, number, files)
+    kind, columns = said.pop("type", None), _column_roles(said.pop("columns") or {}, side)
+    return Hints(side, columns=columns, binary=kind and kind == "binary", **said)
+
+
+def _column_roles(columns: Mapping[str, str] | str, side: str) -> Mapping[str, str]:
+    """A column for each role, from a dict or from `role=name,...`."""
+    if isinstance(columns, str):
+        settings = [setting.partition("=") for setting in split_list(columns)]
+        if not all(equals for _, equals, _ in settings):
+            raise InputError(
+                f"--{side}-columns is {columns!r}; write it as effect_allele=A1,beta=Effect."
+            )
+        columns = {role.strip().lower(): column.strip() for role, _, column in settings}
+    return columns
 
 
 def recogniser(formats: Mapping[str, Format], hints: Hints) -> Recognise:

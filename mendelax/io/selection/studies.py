@@ -14,14 +14,13 @@ from mendelax.io import identity
 from mendelax.io.cells import folded
 from mendelax.io.fates import ALIVE, AMBIGUOUS, FILTERED, undecided, with_fate
 from mendelax.io.gwas.checks import TraitInfo, caveat_findings
-from mendelax.io.gwas.options import FileOptions, GwasOptions, TraitFileOptions, flag
-from mendelax.io.gwas.reading import Hints
+from mendelax.io.gwas.options import GwasOptions, TraitFileOptions, flag
+from mendelax.io.gwas.reading import Hints, hints_for
 from mendelax.io.gwas.scans import Region, Scan, rows_like
 from mendelax.io.gwas.study import Study, check_usable_for_mr, open_study
 from mendelax.io.harmonise import INFER_STRAND
 from mendelax.io.matching import Judge, Origin, align, compare_builds, frequency_findings
 from mendelax.io.panel import Panel
-from mendelax.text_lists import split_list
 
 _FILTERS = {
     "min_maf": ("maf", "minor-allele frequency"),
@@ -142,24 +141,6 @@ def distinguished(names: Sequence[str], *renames: Callable[[int, str], str]) -> 
 
 def beside_file(trait: str, file: str) -> str:
     return file if file.startswith(trait) else f"{trait} ({file})"
-
-
-def hints_for(options: FileOptions | TraitFileOptions, side: str, number: int, files: int) -> Hints:
-    said = options.for_file(side, number, files)
-    kind, columns = said.pop("type", None), column_roles(said.pop("columns") or {}, side)
-    return Hints(side, columns=columns, binary=kind and kind == "binary", **said)
-
-
-def column_roles(columns: Mapping[str, str] | str, side: str) -> Mapping[str, str]:
-    """A column for each role, from a dict or from `role=name,...`."""
-    if isinstance(columns, str):
-        settings = [setting.partition("=") for setting in split_list(columns)]
-        if not all(equals for _, equals, _ in settings):
-            raise InputError(
-                f"--{side}-columns is {columns!r}; write it as effect_allele=A1,beta=Effect."
-            )
-        columns = {role.strip().lower(): column.strip() for role, _, column in settings}
-    return columns
 
 
 def parse_region(text: str) -> Region:

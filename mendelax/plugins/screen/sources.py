@@ -19,12 +19,12 @@ from mendelax.io.cells import MISSING
 from mendelax.io.files import BESIDE_DATA, file_behind, natural_order, part_named
 from mendelax.io.gwas.by_trait import Label, spelling
 from mendelax.io.gwas.options import GwasOptions
-from mendelax.io.gwas.reading import Hints, choose_reading, recogniser
+from mendelax.io.gwas.reading import Hints, choose_reading, hints_for, recogniser
 from mendelax.io.gwas.rows import TRAIT_ROLES
 from mendelax.io.gwas.scans import Region
 from mendelax.io.gwas.study import name_of_file
 from mendelax.io.gwas.trait_column import with_trait_column
-from mendelax.io.selection.studies import beside_file, distinguished, hints_for, parse_region
+from mendelax.io.selection.studies import beside_file, distinguished, parse_region
 from mendelax.io.sources import Table, as_polars, open_table
 from mendelax.io.tables import all_rows, numbers
 from mendelax.kernel.threads import ahead
