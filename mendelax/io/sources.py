@@ -38,11 +38,13 @@ PARSERS = 2
 class RowFilter(NamedTuple):
     """Picks rows from a few of their columns, so that the others need not be parsed.
 
-    It is also shown blank rows and repeats of the header, which are then left out.
+    It is also shown blank rows and repeats of the header, which are then left out. Columns among
+    `numbers` may be shown as floats.
     """
 
     columns: Sequence[str]
     wanted: Callable[[pl.DataFrame], pl.Series]
+    numbers: Sequence[str] = ()
 
 
 class Batch(NamedTuple):
@@ -173,7 +175,7 @@ class Table:
             frame = rows.parse(names, names)
             frame = frame.filter(self._is_data(frame) & ~pl.all_horizontal(pl.all().is_null()))
             return Batch(frame, len(frame))
-        keys = rows.parse(names, list(dict.fromkeys(row_filter.columns)))
+        keys = rows.parse(names, list(dict.fromkeys(row_filter.columns)), row_filter.numbers)
         wanted = row_filter.wanted(keys).fill_null(False).to_numpy()
         picked = self._filtered(rows.only(wanted), None).frame if wanted.any() else None
         empty = pl.DataFrame(schema=dict.fromkeys(names, pl.String))

@@ -206,8 +206,14 @@ class Rows:
     separator: str
     padded: bool
 
-    def parse(self, names: Sequence[str], columns: Sequence[str]) -> pl.DataFrame:
-        """The given columns as text, a row per line. `names` are those of all the columns."""
+    def parse(
+        self, names: Sequence[str], columns: Sequence[str], numbers: Sequence[str] = ()
+    ) -> pl.DataFrame:
+        """The given columns as text, a row per line. `names` are those of all the columns.
+
+        Those among `numbers` come as floats if all their cells are plain numbers or NA, which takes
+        half the time of converting them afterwards.
+        """
         if not self.data:
             return pl.DataFrame(schema=dict.fromkeys(columns, pl.String))
         quoted = b'"' in self.data
@@ -217,15 +223,18 @@ class Rows:
                 has_header=False,
                 separator=self.separator,
                 quote_char='"' if quoted else None,
-                schema=dict.fromkeys(names, pl.String),
+                schema={name: pl.Float64 if name in numbers else pl.String for name in names},
+                null_values=dict.fromkeys(numbers, "NA") or None,
                 columns=sorted(map(names.index, columns)) if len(columns) < len(names) else None,
             )
-        except pl.exceptions.SchemaError as error:
+        except (pl.exceptions.SchemaError, pl.exceptions.ComputeError) as error:
+            if numbers:
+                return self.parse(names, columns)
             # Polars has another name for the fault when the odd row is the first.
-            raise pl.exceptions.ComputeError("rows of different widths") from error
+            raise pl.exceptions.ComputeError(str(error)) from error
         if self.padded or quoted:
-            text = pl.all().str.strip_chars()
-            frame = frame.select(pl.when(text != "").then(text))
+            text = pl.col(pl.String).str.strip_chars()
+            frame = frame.with_columns(pl.when(text != "").then(text))
         return frame
 
     def only(self, wanted: np.ndarray) -> "Rows":
@@ -233,8 +242,8 @@ class Rows:
         ends = np.flatnonzero(np.frombuffer(self.data, np.uint8) == _NEWLINE) + 1
         if len(ends) != len(wanted):
             raise pl.exceptions.ComputeError("a quoted cell spans several lines")
-        starts = np.concatenate([[0], ends[:-1]])
-        spans = zip(starts[wanted].tolist(), ends[wanted].tolist(), strict=True)
+        lines = np.flatnonzero(wanted)
+        spans = zip(np.where(lines, ends[lines - 1], 0).tolist(), ends[lines].tolist(), strict=True)
         data = b"".join([self.data[start:end] for start, end in spans])
         # A short row and a long one can cancel in the count for the whole block.
         if b'"' not in data and not _is_regular(data, self.separator, len(self.block.layout.names)):

@@ -111,6 +111,7 @@ _VALUES = {
     "n": pl.col("n"),
     "colons": pl.concat_str(_PLACE, separator=":"),
     "gtex": pl.format("chr{}_{}_{}_{}_b38", *_PLACE),
+    "epacts": pl.format("{}:{}_{}/{}_{}", *_PLACE, "rsid"),
     "packed": pl.concat_str(_B, "se", -_P.log10(), _F, separator=":"),
 }
 
@@ -163,6 +164,18 @@ LAYOUTS = {
     "ac=ac chromosome=chr position=pos ref=oa alt=ea rsid=id",
     "twosamplemr-outcome": "SNP=id beta.outcome=b se.outcome=se eaf.outcome=f "
     "effect_allele.outcome=ea other_allele.outcome=oa outcome=CHD mr_keep.outcome=TRUE",
+    "epacts": "#CHROM=chr BEG=pos END=pos MARKER_ID=epacts NS=n AC=ac MAF=maf PVALUE=p BETA=b "
+    "SEBETA=se",
+    "raremetal": "#CHROM=chr POS=pos REF=oa ALT=ea N=n POOLED_ALT_AF=f DIRECTION_BY_STUDY=+- "
+    "EFFECT_SIZE=b EFFECT_SIZE_SD=se H2=0.1 PVALUE=p",
+    "rvtests": "CHROM=chr POS=pos REF=oa ALT=ea N_INFORMATIVE=n AF=f ALT_EFFSIZE=b PVALUE=p",
+    "pgc-vcf": "#CHROM=chr ID=id POS=pos A1=ea A2=oa FCAS=maf FCON=f IMPINFO=1 BETA=b SE=se PVAL=p "
+    "NCAS=500000 NCON=900000 NEFFDIV2=640000",
+    "ckdgen": "Chr=chr Pos_b37=pos RSID=id Allele1=ea_lower Allele2=oa_lower Freq1=f Effect=b "
+    "StdErr=se P-value=p n_total_sum=n",
+    "decode": "Chrom=chr Pos=pos Name=colons rsids=id effectAllele=ea otherAllele=oa Beta=b Pval=p "
+    "minus_log10_pval=lp SE=se N=n ImpMAF=maf effectAlleleFreq=f",
+    "generic/named": "SNP=id CHR=chr BP=pos A1=oa A2=ea FREQ_A1=1-f BETA_A2=b SE=se P=p",
     "generic": "marker=id chr=chr bp=pos EA=ea NEA=oa EAF=f effect=b StdErr=se pval=p",
 }
 

@@ -58,7 +58,7 @@ def test_published_files_read_as_expected(reference):
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_each_format_is_recognised_and_read(tmp_path, layout):
     study = open_study(save(laid_out(STUDY, layout), tmp_path / "study.txt"), FORMATS)
-    assert study.reading.format is FORMATS[layout.split("/")[0]]
+    assert study.reading.format.title == FORMATS[layout.split("/")[0]].title
     assert_reads_as_study(study.sample)
     np.testing.assert_allclose(study.sample["eaf"], STUDY["eaf"])
     assert codes(study) == []
@@ -130,6 +130,45 @@ def test_a_linear_model_is_recognised_by_its_standard_errors():
     linear, logistic = frame.with_columns(effects * 0.3), frame.with_columns(effects / 0.3)
     np.testing.assert_allclose(read(linear)["beta"], logistic["beta"])
     np.testing.assert_allclose(read(logistic)["beta"], logistic["beta"])
+
+
+@pytest.mark.parametrize(
+    ("name", "layout", "more", "scale", "build"),
+    [
+        ("a.txt", "saige", "p.value.NA=p AF_event=f N_event=900", "log hazard", None),
+        ("a.assoc.logistic", "plink1-regression", "", "binary", None),
+        ("a.assoc.linear", "plink1-regression", "", "continuous", None),
+        ("a.txt", "ckdgen", "", "continuous", "GRCh37"),
+        ("a.txt", "decode", "", "continuous", "GRCh38"),
+    ],
+)
+def test_the_producer_shows_the_scale_and_the_build(tmp_path, name, layout, more, scale, build):
+    frame = laid_out(STUDY, f"{LAYOUTS[layout]} {more}")
+    study = open_study(save(frame, tmp_path / name), FORMATS)
+    assert (study.scale, study.build) == (scale, build)
+
+
+def test_ukb_ppp_positions_are_on_grch38_though_its_ids_are_not():
+    frame = laid_out(STUDY, "regenie").with_columns(ID=pl.lit("1:77:G:A:imp:v1"))
+    study = open_study(frame, FORMATS)
+    assert study.build == "GRCh38" and study.sample["position"].equals(STUDY["position"])
+
+
+def test_the_pgc_gives_its_build_and_half_its_effective_size(tmp_path):
+    text = laid_out(STUDY, "pgc-vcf").write_csv(separator="\t")
+    (tmp_path / "a.tsv").write_text(
+        f'##fileFormat=PGCsumstatsVCFv1.0\n##genomeReference="GRCh37"\n{text}'
+    )
+    study = open_study(tmp_path / "a.tsv", FORMATS)
+    assert (study.build, study.scale, study.effective_n) == ("GRCh37", "binary", False)
+    assert study.sample["n", "effective_n"].row(0) == (1_400_000, 1_280_000)
+    assert open_study(laid_out(STUDY, "SNP=id EA=ea Z=z Neff=n"), FORMATS).effective_n
+
+
+def test_qualities_and_minor_frequencies_keep_their_meaning():
+    assert read(laid_out(STUDY, LAYOUTS["eqtl-catalogue"] + " r2=0.4"))["info"][0] == 0.4
+    rows = read(laid_out(STUDY, "decode").drop("effectAlleleFreq"))
+    assert rows["eaf"].count() == 0 and rows["maf"].count() == len(STUDY)
 
 
 def test_the_yaml_file_gives_the_build_and_the_first_position(tmp_path):

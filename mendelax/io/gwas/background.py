@@ -87,10 +87,12 @@ class BackgroundSampler:
         decoder = self._study.decoder
         keys = [text.cast(pl.String) for text in decoder.parts(raw, "id")]
         if "position" in self._study.reading.sources:
-            keys.append(decoder.lenient(raw, "position") + int(decoder.facts.zero_based))
+            position = decoder.array(raw, "position") + int(decoder.facts.zero_based)
+            keys.append(pl.Series(position, nan_to_null=True))
         ranks = np.full(len(raw), _LAST_RANK, np.uint64)
         for key in keys:
-            np.minimum(ranks, key.hash().to_numpy(), out=ranks, where=key.is_not_null().to_numpy())
+            known = key.is_not_null().to_numpy() if key.has_nulls() else True
+            np.minimum(ranks, key.hash().to_numpy(), out=ranks, where=known)
         return ranks
 
 

@@ -79,6 +79,11 @@ class Decoder:
             return _NO_NUMBER.clear(len(raw))
         return parse_numbers(self.cells(raw, role), self.mark)[0]
 
+    def array(self, raw: pl.DataFrame, role: str) -> np.ndarray:
+        """As `lenient`, with NaN. NumPy costs less per call, and a pass makes thousands."""
+        cells = self.cells(raw, role)
+        return (cells if cells.dtype == pl.Float64 else self.lenient(raw, role)).to_numpy()
+
     def eligible(self, raw: pl.DataFrame) -> pl.Series:
         """False for rows that are not results for a variant, such as those of covariates."""
         for column, pattern in self.reading.refused.items():

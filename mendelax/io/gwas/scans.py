@@ -1,14 +1,17 @@
 """Passes through a study, each in bounded memory: all its rows, the strong ones, or named ones."""
 
 import math
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial, reduce
 from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
 from mendelax.errors import InputError
+from mendelax.genetics.formats import Part
 from mendelax.genetics.p_values import z_of
 from mendelax.io import identity
 from mendelax.io.gwas.background import BackgroundSampler
@@ -154,8 +157,8 @@ class Lookup:
             for text in ids:
                 found |= self._named(text)
             if "position" in study.reading.sources:
-                position = decoder.lenient(raw, "position") + int(decoder.facts.zero_based)
-                return found | self._placed(position)
+                position = decoder.array(raw, "position") + int(decoder.facts.zero_based)
+                return found | self._placed(pl.Series(position))
             for text in ids if study.has("position") else ():
                 found |= self._placed(text.str.extract(r"^[^:_-]+[:_-](\d+)").cast(pl.Float64))
             return found
@@ -178,7 +181,7 @@ def too_many(study: Study) -> InputError:
 
 
 def _all(raw: pl.DataFrame, value: bool) -> pl.Series:
-    return pl.repeat(value, len(raw), eager=True)
+    return pl.Series(np.full(len(raw), value))
 
 
 def _strength_test(study: Study, log_p: float) -> tuple[list[str], Test]:
@@ -186,49 +189,59 @@ def _strength_test(study: Study, log_p: float) -> tuple[list[str], Test]:
 
     A row passes by its p-value or by its effect, so that a wrong p-value cannot hide it.
     """
-    number, sources = study.decoder.lenient, study.reading.sources
+    number, sources, ways = study.decoder.array, study.reading.sources, study.sample["se_from"]
     loose = max(log_p - 1e-6, 0.0)
     least_z = float(z_of(loose))
     stated = [role for role in P_ROLES if role in sources][: study.has("stated_log_p")]
-    effect = [role for role in ("beta", "odds_ratio", "hazard_ratio") if role in sources]
-    effect = [role for role in effect if number(study.raw_sample, role).count()][:1]
-    ways = study.sample["se_from"]
+    effects = [role for role in ("beta", "odds_ratio", "hazard_ratio") if role in sources]
+    effect = [role for role in effects if study.decoder.lenient(study.raw_sample, role).count()][:1]
+    measures = ["z"] if "z" in sources else []
+    if effect and ways.is_in([STATED, FROM_RATIO]).any():
+        measures = [*effect, "se"]
+    elif effect and (ways == FROM_INTERVAL).any():
+        measures = [*effect, "ci_lower", "ci_upper"]
+    # Without standard errors, rows at a floor such as 0.0001 may be far stronger than that.
+    floored = study.sample["stated_log_p"].has_nulls() and not (ways == STATED).any()
+    largest_p = max(10**-loose, 0.001 * floored)
 
-    def by_p(raw: pl.DataFrame) -> pl.Series:
+    def weak_by_p(raw: pl.DataFrame) -> np.ndarray:
         values = number(raw, stated[0])
         if stated[0] == "p":
-            return (values <= max(10**-loose, floor)) | (values > 1)
-        return values.abs() >= loose * (np.log(10) if stated[0] == "ln_p" else 1)
+            return (values > largest_p) & (values <= 1)
+        return np.abs(values) < loose * (np.log(10) if stated[0] == "ln_p" else 1)
 
-    def by_effect(raw: pl.DataFrame) -> pl.Series:
-        beta = number(raw, effect[0])
-        beta = beta if effect[0] == "beta" else beta.log()
-        if "se" in measures:
-            return beta.abs() >= least_z * number(raw, "se")
-        lower, upper = (number(raw, role) for role in measures[1:])
-        width = (upper - lower if effect[0] == "beta" else (upper / lower).log()).abs()
-        return beta.abs() >= least_z * width / 4
-
-    # Rows at a floor such as 0.0001 may be far stronger than that.
-    floor = (
-        0.001
-        if stated and study.sample["stated_log_p"].has_nulls() and not ways.is_in([STATED]).any()
-        else 0
-    )
-    tests: list[Test] = [by_p] if stated else []
-    measures: list[str] = []
-    if effect and ways.is_in([STATED, FROM_RATIO]).any():
-        measures, tests = [*effect, "se"], [*tests, by_effect]
-    elif effect and (ways == FROM_INTERVAL).any():
-        measures, tests = [*effect, "ci_lower", "ci_upper"], [*tests, by_effect]
-    elif "z" in sources:
-        measures, tests = ["z"], [*tests, lambda raw: number(raw, "z").abs() >= least_z]
+    def z_score(raw: pl.DataFrame) -> np.ndarray:
+        first, *errors = (number(raw, role) for role in measures)
+        additive = np.log if measures[0].endswith("ratio") else np.asarray
+        if len(errors) == 2:
+            errors = [(additive(errors[1]) - additive(errors[0])) / 3.9]
+        return np.abs(additive(first) / errors[0] if errors else first)
 
     def passes(raw: pl.DataFrame) -> pl.Series:
-        first, *others = [test(raw) for test in tests] or [_all(raw, True)]
-        return first.fill_null(True) | (others[0].fill_null(False) if others else False)
+        with np.errstate(all="ignore"):
+            z = z_score(raw) if measures else np.full(len(raw), np.nan)
+        return pl.Series(~weak_by_p(raw) | (z >= least_z) if stated else ~(z < least_z))
 
     return [*stated, *measures], passes
+
+
+def _plain_numbers(study: Study) -> list[str]:
+    """The columns of statistics and positions whose first cells need no respelling."""
+    sources, first = study.reading.sources, study.raw_sample
+    if study.decoder.mark == "," or study.table.typed is not None:
+        return []
+    roles = (*P_ROLES, *SIZE_ROLES, "position", "beta", "odds_ratio", "hazard_ratio", "se", "z")
+    as_text = study.reading.columns(role for role in sources if role not in roles)
+    parts = [part for role in roles for part in sources.get(role, ())]
+    whole = [
+        part.column for part in parts if part == Part(part.column) and part.column not in as_text
+    ]
+    whole = list(dict.fromkeys(whole))
+    plain = (
+        pl.col(name).cast(pl.Float64, strict=False).is_not_null() | (pl.col(name) == "NA")
+        for name in whole
+    )
+    return [each.name for each in first.select(plain) if each.all()]
 
 
 def _fingerprint_roles(study: Study) -> list[str]:
@@ -238,12 +251,12 @@ def _fingerprint_roles(study: Study) -> list[str]:
 
 def _fingerprints(study: Study, raw: pl.DataFrame) -> pl.Series:
     """Equal for rows of one variant whichever allele they count, at 8 bytes a row."""
-    columns = dict.fromkeys(study.reading.columns(_fingerprint_roles(study)))
+    roles = [role for role in _fingerprint_roles(study) if role != "position"]
+    columns = dict.fromkeys(study.reading.columns(roles))
     alleles = study.reading.columns(["effect_allele", "other_allele"])
-    total = np.zeros(len(raw), np.uint64)
-    for seed, column in enumerate(columns, start=1):
-        total += raw[column].hash(0 if column in alleles else seed).to_numpy()
-    return pl.Series(total)
+    position = pl.lit(pl.Series(study.decoder.array(raw, "position"))).hash()
+    hashes = (pl.col(c).hash(0 if c in alleles else seed) for seed, c in enumerate(columns, 1))
+    return raw.select(reduce(operator.add, hashes, position)).to_series()
 
 
 class Pass:
@@ -290,17 +303,20 @@ class Pass:
         def test(raw: pl.DataFrame) -> pl.Series:
             return pick.test(raw) | sampler.test(raw) if sampler else pick.test(raw)
 
-        row_filter = RowFilter(columns or study.table.names[:1], lambda raw: self.wanted(raw, test))
+        numbers = [name for name in _plain_numbers(study) if name in columns]
+        row_filter = RowFilter(
+            columns or study.table.names[:1], partial(self.wanted, test=test), numbers
+        )
         waiting: list[pl.DataFrame] = []
         for raw, count in study.table.batches(row_filter):
             if sum(map(len, waiting)) > size:
-                yield self._decoded(waiting).filter(pick.keep)
+                yield self._decoded(waiting, pick).filter(pick.keep)
                 waiting = []
             if sampler:
                 sampler.add(raw)
-            waiting.append(raw.filter(pick.test(raw)) if sampler else raw)
+            waiting.append(raw)
             self.seen += count
-        yield self._decoded(waiting).filter(pick.keep)
+        yield self._decoded(waiting, pick).filter(pick.keep)
 
     def background(self) -> pl.DataFrame | None:
         """A sample of all the variants seen, if that was asked for."""
@@ -317,8 +333,9 @@ class Pass:
         counts = counts.join(picked.value_counts(), on=picked.name)
         return counts.filter(pl.col("count") > pl.col("count_right"))[picked.name]
 
-    def _decoded(self, waiting: list[pl.DataFrame]) -> pl.DataFrame:
+    def _decoded(self, waiting: list[pl.DataFrame], pick: Pick) -> pl.DataFrame:
         raw = pl.concat(waiting, rechunk=True)
+        raw = raw.filter(pick.test(raw)) if self._sampler else raw
         study = self.study
         if self.seen > len(study.raw_sample):
             check_later_rows(study.table, study.reading, study.hints, raw)
