@@ -19,7 +19,7 @@ from jaxtyping import Float32, Int, Int8
 
 from mendelax.errors import InputError, optional_import
 from mendelax.io.files import check_bgzip_end
-from mendelax.io.gwas.facts import header_build
+from mendelax.io.identity import header_build
 from mendelax.io.on_disk import query_in_chunks
 from mendelax.io.plink_lists import VARIANT_COLUMNS, beside, people_named, read_people, variant_file
 

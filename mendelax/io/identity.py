@@ -1,6 +1,7 @@
-"""One spelling for variants' names, chromosomes and alleles, in studies and panels alike."""
+"""One spelling for variants' names, chromosomes, alleles and builds, in studies and panels."""
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
@@ -17,6 +18,27 @@ SPELLED_OUT = pl.concat_str(
 )
 _AUTOSOMES = frozenset(map(str, range(1, 23)))
 _RSID = r"rs\d+"
+_BUILDS = {
+    "GRCh38": "grch38|hg38|b38|38",
+    "GRCh37": "grch37|hg19|b37|hs37d5|37",
+    "NCBI36": "ncbi36|grch36|hg18|b36|36",
+}
+
+
+def genome_build(text: str) -> str | None:
+    """The build that a name such as `hg19` or `HG19/GRCh37` stands for."""
+    for build, names in _BUILDS.items():
+        if re.search(rf"(?<![a-z\d])({names})(?![a-z\d])", text.lower()):
+            return build
+    return None
+
+
+def header_build(lines: Sequence[str]) -> str | None:
+    """The build named by a VCF's contig lines, or by the PGC's line for it."""
+    named = re.search(
+        r"^##(?:contig=.*assembly|genomeReference)=([^,>\n]+)", "\n".join(lines), re.MULTILINE
+    )
+    return genome_build(named[1]) if named else None
 
 
 def _respelled(written: pl.Series, respelling: pl.Expr, plain: frozenset[str]) -> pl.Series:
@@ -40,6 +62,7 @@ def alleles(written: pl.Series) -> pl.Series:
 
 
 def chromosome(text: pl.Expr, code_25: str = "X") -> pl.Expr:
+    """One of 1 to 22, X, Y and MT. Formats differ on what the code 25 stands for."""
     bare = label(text).str.to_uppercase().str.replace_all(r"^(CHR)?0*|\.0$", "")
     codes = {"23": "X", "XY": "X", "PAR1": "X", "PAR2": "X", "24": "Y", "26": "MT", "M": "MT"}
     return bare.replace({**codes, "25": code_25, "": None})

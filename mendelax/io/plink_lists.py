@@ -11,8 +11,8 @@ import polars as pl
 from mendelax.errors import InputError
 from mendelax.io.cells import looks_numeric
 from mendelax.io.files import is_plain_utf8, open_text
-from mendelax.io.gwas.facts import header_build
 from mendelax.io.header import split
+from mendelax.io.identity import header_build
 from mendelax.io.sources import open_table
 from mendelax.io.tables import all_rows, headerless, positions
 from mendelax.io.text import each_line, first_lines

@@ -22,7 +22,7 @@ def test_every_allele_case_gives_the_wanted_ratio(action):
 
 def test_frequency_gaps_and_conflicting_duplicates_are_reported():
     findings = run(CASES / "exposure.tsv", CASES / "outcome.tsv").findings
-    told = ("frequency-gap", "conflicting-duplicates")
+    told = ("frequency-gap", "frequencies-mirrored", "conflicting-duplicates")
     warnings = " ".join(each.message for each in findings if each.code in told)
     assert set(EXPECTED.filter(pl.lit(warnings).str.contains(pl.col("SNP")))["case"]) == {
         *EXPECTED.filter(frequency_warning="yes")["case"],

@@ -1,5 +1,6 @@
 """The checks that a trait's effects meet, whether from a GWAS file, a table or a frame."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -158,33 +159,42 @@ def _caveat(code: str, variants: list[str], used: int, info: TraitInfo) -> Findi
 
 
 def _evidence(rows: pl.DataFrame) -> dict[int, _Evidence]:
-    def typical(name: str) -> pl.Expr:
-        return pl.when(pl.col(name).count() >= _FEWEST_TO_JUDGE).then(pl.col(name).median())
-
     def agreement(frame: pl.DataFrame, beta: pl.Series) -> pl.Series:
         return pl.Series(statistics.p_value_agreement(frame, beta.to_numpy()), nan_to_null=True)
 
-    frequency = pl.col("maf")
-    betas = pl.col("beta").filter(
-        ~pl.col("is_ratio") & pl.col("se_from").ne_missing(statistics.FROM_Z_ALONE)
-    )
-    like_ratios = (betas.min() > 0) & betas.median().is_between(0.8, 1.25, "none")
-    like_ratios = (like_ratios & (betas.count() >= _FEWEST_TO_JUDGE)).fill_null(False)
     as_ratios = pl.Series(np.full(len(rows), np.nan), nan_to_null=True)
-    if (rows["beta"] > 0.8).any():
+    if (rows["beta"].to_numpy() > 0.8).any():
         as_ratios = agreement(rows.with_columns(is_ratio=True), rows["beta"].log())
     rows = rows.with_columns(as_stated=agreement(rows, rows["beta"]), as_ratios=as_ratios)
-    summary = rows.group_by("source").agg(
-        has_ratios=pl.col("is_ratio").any(),
-        has_cases=(pl.col("cases") > 0).any() | pl.col("units").str.contains(LOG_ODDS).any(),
-        like_ratios=like_ratios,
-        agreement=typical("as_stated"),
-        agreement_as_ratios=typical("as_ratios"),
-        implied_sd=(pl.col("se") * (2 * frequency * (1 - frequency) * pl.col("n")).sqrt()).median(),
-        case_fraction=(pl.col("cases") / pl.col("n")).median(),
-        errors_from=pl.col("se_from").drop_nulls().unique(maintain_order=True),
-    )
+    summary = rows.group_by("source").agg(_summaries())
     return {source: _Evidence(*values) for source, *values in summary.rows()}
+
+
+@functools.cache
+def _summaries() -> list[pl.Expr]:
+    """The fields of `_Evidence`, built once because a screen opens thousands of files."""
+
+    def typical(name: str) -> pl.Expr:
+        return pl.when(pl.col(name).count() >= _FEWEST_TO_JUDGE).then(pl.col(name).median())
+
+    frequency = pl.col("maf")
+    written = ~pl.col("is_ratio") & pl.col("se_from").ne_missing(statistics.FROM_Z_ALONE)
+    betas = pl.when(written).then("beta")
+    like_ratios = (betas.min() > 0) & betas.median().is_between(0.8, 1.25, "none")
+    like_ratios = (like_ratios & (betas.count() >= _FEWEST_TO_JUDGE)).fill_null(False)
+    fields = {
+        "has_ratios": pl.col("is_ratio").any(),
+        "has_cases": (pl.col("cases") > 0).any() | pl.col("units").str.contains(LOG_ODDS).any(),
+        "like_ratios": like_ratios,
+        "agreement": typical("as_stated"),
+        "agreement_as_ratios": typical("as_ratios"),
+        "implied_sd": (
+            pl.col("se") * (2 * frequency * (1 - frequency) * pl.col("n")).sqrt()
+        ).median(),
+        "case_fraction": (pl.col("cases") / pl.col("n")).median(),
+        "errors_from": pl.col("se_from").drop_nulls().unique(maintain_order=True),
+    }
+    return [fields[name].alias(name) for name in _Evidence._fields]
 
 
 def _verdict(info: TraitInfo, evidence: _Evidence) -> Verdict:

@@ -53,6 +53,18 @@ class Hints:
 
 
 @dataclass(frozen=True)
+class Facts:
+    """What a study says of itself outside its rows. Each is None, or False, if it does not."""
+
+    build: str | None = None
+    zero_based: bool = False
+    binary: bool = False
+    n: float | None = None
+    cases: float | None = None
+    controls: float | None = None
+
+
+@dataclass(frozen=True)
 class Reading:
     """A format as it applies to one table, with that table's own column names.
 

@@ -16,8 +16,7 @@ from mendelax.genetics.p_values import LN_10
 from mendelax.io import identity
 from mendelax.io.cells import label, not_a_number, parse_numbers, plain_spelling
 from mendelax.io.fates import UNDECIDED, UNUSABLE, settling
-from mendelax.io.gwas.facts import Facts
-from mendelax.io.gwas.reading import Reading
+from mendelax.io.gwas.reading import Facts, Reading
 from mendelax.io.gwas.statistics import LARGEST_LOG_P, UNSIGNED_HAZARD, with_statistics
 from mendelax.io.tsv import unescape, unescaped
 
@@ -123,12 +122,15 @@ class Decoder:
 
         Unless `thorough`, a row that states its standard error is not checked against itself.
         """
-        rows = self.as_stated(raw)
-        first = rows.clear() if self.first_rows is None else self.first_rows
-        both = pl.concat([first.select(_MEASURES), rows.select(_MEASURES)])
+        return self.completed(self.as_stated(raw), thorough)
+
+    def completed(self, rows: pl.DataFrame, thorough: bool = True) -> pl.DataFrame:
+        """The second half of `standard`, for rows from `as_stated`."""
+        both = rows[list(_MEASURES)]
+        both = both if self.first_rows is None else self.first_rows[both.columns].vstack(both)
         named = both["trait"].count() + both["trait_id"].count()
         source = pl.struct(TRAIT_ROLES).hash() if named else pl.lit(0)
-        measured = with_statistics(both.with_columns(source=source), thorough).slice(len(first))
+        measured = with_statistics(both.with_columns(source=source), thorough).tail(len(rows))
         query = rows.with_columns(measured.drop("source")).lazy()
         for step in _finishing(self.divisor):
             query = query.with_columns(step)
@@ -138,7 +140,9 @@ class Decoder:
         """The rows' identities and numbers, before any statistic is derived or checked."""
         plain = identity.are_plain_rsids(self.parts(raw, "id"))
         rows = self._identities(raw, plain)
-        numbers = {role: self._number(raw, role, rows["variant"]) for role in _NUMBERS}
+        numbers = dict.fromkeys(_NUMBERS, _NO_NUMBER.clear(len(raw)))
+        for role in (role for role in _NUMBERS if role in self.reading.sources):
+            numbers[role] = self._number(raw, role, rows["variant"])
         # Many files use a column called INFO for free text.
         numbers["info"] = self.lenient(raw, "info")
         numbers["stated_log_p"], numbers["p_is_bound"] = self._p_values(raw, rows["variant"])
@@ -169,8 +173,6 @@ class Decoder:
         return values.set(values.str.contains(",", literal=True).fill_null(False), None)
 
     def _number(self, raw: pl.DataFrame, role: str, variants: pl.Series) -> pl.Series:
-        if role not in self.reading.sources:
-            return _NO_NUMBER.clear(len(raw))
         cells = self.cells(raw, role)
         if role in P_ROLES and cells.dtype == pl.String:
             cells = cells.str.strip_chars_start(
@@ -185,7 +187,7 @@ class Decoder:
 
     def _p_values(self, raw: pl.DataFrame, variants: pl.Series) -> tuple[pl.Series, pl.Series]:
         """As `read_p_values`, from whichever column each row has."""
-        log_p, bound = _NO_NUMBER.clear(len(raw)), pl.repeat(False, len(raw), eager=True)
+        log_p, bound = _NO_NUMBER.clear(len(raw)), _false(raw)
         for role in (role for role in reversed(P_ROLES) if role in self.reading.sources):
             values, cells = self._number(raw, role, variants), self.cells(raw, role)
             if role == "p":
@@ -211,7 +213,9 @@ class Decoder:
             for column, values in self.reading.flagged.items()
         ]
         unsigned = [_written_as(*each) for each in self.reading.unsigned_hazards.items()]
-        columns["turned"] = raw.with_columns(turned=pl.any_horizontal(False, *unsigned))["turned"]
+        columns["turned"] = (
+            raw.select(pl.any_horizontal(unsigned)).to_series() if unsigned else _false(raw)
+        )
         columns["flag"] = raw.select(pl.coalesce(flags)).to_series() if flags else nothing
         return pl.DataFrame(columns).select(_naming(plain, len(texts("id")), len(alleles) - 1))
 
@@ -241,9 +245,13 @@ def _log_p(p: pl.Series, cells: pl.Series, mark: str | None) -> pl.Series:
     return pl.Series(log_p, nan_to_null=True)
 
 
+def _false(like: pl.Series | pl.DataFrame) -> pl.Series:
+    return pl.Series(np.zeros(len(like), bool))
+
+
 def _is_bound(cells: pl.Series) -> pl.Series:
     if cells.dtype != pl.String:
-        return pl.repeat(False, len(cells), eager=True)
+        return _false(cells)
     return cells.str.contains("^[<≤>≥]").fill_null(False)
 
 

@@ -4,6 +4,7 @@ No row is dropped here, because that would select variants by the size of their 
 cannot be trusted gets a `caveat`, which is reported if the row is used.
 """
 
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -93,11 +94,14 @@ def p_value_agreement(rows: pl.DataFrame, beta: Values) -> Values:
 
     What rounding or a small sample explains is left out. NaN where there is nothing to compare.
     """
+    log_p, se = rows["stated_log_p"].to_numpy(), rows["se"].to_numpy()
+    judged = rows["se_from"].eq_missing(STATED).to_numpy() & (log_p >= 0.3) & (log_p <= 250)
     with np.errstate(all="ignore"):
-        work = _Statistics(rows.with_columns(beta=beta, ci_lower=None, ci_upper=None))
-        own, implied = work.z_against_p(_as_written(work.se))
-        stated = rows["se_from"].eq_missing(STATED).to_numpy()
-        return np.where(stated & (work.log_p >= 0.3) & (work.log_p <= 250), own / implied, np.nan)
+        agreement = np.where(judged, np.abs(beta) / se / z_of(log_p), np.nan)
+        if (off := np.abs(np.log(agreement)) > 0.2).any():
+            work = _Statistics(rows.with_columns(beta=beta).filter(off))
+            agreement[off] = np.divide(*work.z_against_p(_as_written(work.se)))
+    return agreement
 
 
 class _Statistics:
@@ -113,8 +117,11 @@ class _Statistics:
 
     def check_stated_errors(self) -> None:
         """Compare them with the interval and the p-value. Two that agree outvote the third."""
+        gaps = np.abs(np.abs(self.beta) / self.se - z_of(self.log_p))[~self.bounded]
+        if not (gaps > 0.01).any() and not self.rows["ci_lower"].count():
+            return
         stated, size = _as_written(self.se), self._size()
-        from_interval, from_p = self._error_from_interval(), size.over(self._z_of_p())
+        from_interval, from_p = self._error_from_interval(), size.over(self._z_of_p)
         self._mend_errors_of_ratios(stated, from_interval, from_p)
         judged = stated.known & (self.way == 0)
         own, implied = self.z_against_p(stated)
@@ -138,18 +145,20 @@ class _Statistics:
 
     def derive_missing_errors(self) -> None:
         """From the first source that is precise enough, and else from the other rows."""
+        per_sd = (self._heterozygosity() * (self._column("n") + self.z**2)) ** -0.5
+        alone = np.isnan(self.se) & np.isnan(self.beta) & np.isfinite(per_sd)
+        self._use(alone, per_sd, FROM_Z_ALONE)
+        if not (np.isnan(self.se) & np.isfinite(self.beta)).any():
+            return
         decimals = self._decimals_of_trait()
         size, z = self._size(decimals), _as_written(np.abs(self.z))
         ways = {
             FROM_INTERVAL: self._error_from_interval(decimals),
             FROM_Z: size.over(z),
-            FROM_P: size.over(self._z_of_p()),
+            FROM_P: size.over(self._z_of_p),
         }
         for way, error in ways.items():
             self._use(np.isnan(self.se) & error.precise, error.value, way)
-        per_sd = (self._heterozygosity() * (self._column("n") + self.z**2)) ** -0.5
-        alone = np.isnan(self.se) & np.isnan(self.beta) & np.isfinite(per_sd)
-        self._use(alone, per_sd, FROM_Z_ALONE)
         low = np.fmax.reduce([error.low for error in ways.values()])
         loose = np.isnan(self.se) & np.isfinite(self.beta) & ~np.isnan(low)
         if not loose.any():
@@ -176,14 +185,15 @@ class _Statistics:
             self.contradictory |= objects
             self.outvoted_p |= objects & (own > implied)
         lower, upper = self._column("ci_lower"), self._column("ci_upper")
-        self.contradictory |= np.isfinite(self.beta + lower + upper) & ~np.any(self._covers(), 0)
+        if (has_interval := np.isfinite(self.beta + lower + upper)).any():
+            self.contradictory |= has_interval & ~np.any(self._covers(), 0)
         if (opposed := (self.beta * self.z < 0) & (np.abs(self.z) > 0.5)).any():
             # Some files give only the size of z.
             self.contradictory |= opposed & (self._of_trait(self.z, pl.first().min()) < 0)
 
     def z_against_p(self, error: Span) -> tuple[Values, Values]:
         """The z-scores that the effect and the p-value give, as near each other as they can be."""
-        own, implied = self._size().over(error), self._z_of_p()
+        own, implied = self._size().over(error), self._z_of_p
         # A t-test's p-value is larger. Small studies have large errors, if n is not given.
         n = self._column("n")
         freedom = np.where(np.isnan(n), np.maximum(0.05 / error.value**2, 30), n / 2)
@@ -261,6 +271,7 @@ class _Statistics:
         size = np.abs(self.beta)
         return Span(size, np.maximum(size - half, 0), size + half)
 
+    @cached_property
     def _z_of_p(self) -> Span:
         """The value is NaN where p is only a bound."""
         finite = np.where(np.isinf(self.log_p), np.nan, self.log_p)

@@ -1,12 +1,14 @@
 """Open a GWAS file: choose its reading, check that against its first rows, and describe it."""
 
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import polars as pl
+import yaml
 
 from mendelax.errors import InputError
 from mendelax.findings import Finding, note, routine
@@ -14,13 +16,14 @@ from mendelax.genetics.formats import Format, Part
 from mendelax.io.cells import decimal_mark
 from mendelax.io.files import ends_mid_line, short_name
 from mendelax.io.gwas.checks import BINARY, TraitInfo, judge_traits
-from mendelax.io.gwas.facts import Facts, genome_build, stated_facts
-from mendelax.io.gwas.reading import Hints, Reading, choose_reading, pick_a_trait, recogniser
+from mendelax.io.gwas.reading import Facts, Hints, Reading, choose_reading, pick_a_trait, recogniser
 from mendelax.io.gwas.rows import TRAIT_ROLES, Decoder
 from mendelax.io.gwas.trait_column import with_trait_column
+from mendelax.io.identity import genome_build, header_build
 from mendelax.io.matching import Origin
 from mendelax.io.sources import RowFilter, Table, open_table
 from mendelax.io.tables import no_rows
+from mendelax.options import TableSource
 
 # Of this many effect alleles, some are the commoner one, unless the column holds something else.
 _FEWEST_FREQUENCIES = 10
@@ -75,7 +78,7 @@ class Study:
         """Whether its `n` is an effective sample size, and not a count of people."""
         return self.has("effective_n") and self.sample["n"].equals(self.sample["effective_n"])
 
-    @property
+    @cached_property
     def info(self) -> TraitInfo:
         return _trait_info(self.raw_sample, self.decoder, self.hints, self.trait)
 
@@ -106,7 +109,9 @@ class Study:
         )
 
 
-def open_study(source: Any, formats: Mapping[str, Format], hints: Hints | None = None) -> Study:
+def open_study(
+    source: TableSource, formats: Mapping[str, Format], hints: Hints | None = None
+) -> Study:
     """Open summary statistics, and check their reading against their first rows.
 
     Args:
@@ -126,7 +131,8 @@ def open_study(source: Any, formats: Mapping[str, Format], hints: Hints | None =
         raw = _first_rows_of(hints.trait, raw, decoder, table, hints)
     raw = _results(raw, decoder, table)
     decoder = _checked_ranges(raw, decoder, hints)
-    sample = decoder.standard(raw)
+    stated = decoder.as_stated(raw)
+    sample = decoder.completed(stated)
     trait = _trait_name(table, reading, sample, hints)
     info = _trait_info(raw, decoder, hints, trait)
     [verdict] = judge_traits(sample.with_columns(source=0), [info])
@@ -137,7 +143,7 @@ def open_study(source: Any, formats: Mapping[str, Format], hints: Hints | None =
     if verdict.as_ratios or verdict.divisor != 1:
         decoder = _recast(decoder, "beta", "odds_ratio") if verdict.as_ratios else decoder
         decoder = replace(decoder, divisor=verdict.divisor)
-        sample = decoder.standard(raw)
+        sample = decoder.completed(stated := decoder.as_stated(raw))
     if question:
         message = f"{question} It was read as one trait."
         remarks.append(note("trait-column-unclear", message, table.name))
@@ -147,7 +153,7 @@ def open_study(source: Any, formats: Mapping[str, Format], hints: Hints | None =
     return Study(
         table,
         hints,
-        replace(decoder, first_rows=decoder.as_stated(raw)),
+        replace(decoder, first_rows=stated),
         sample,
         raw,
         columns=_columns_in_use(raw, decoder),
@@ -186,9 +192,60 @@ def check_usable_for_mr(study: Study) -> None:
 
 
 def _facts(table: Table, reading: Reading, hints: Hints) -> Facts:
-    facts = stated_facts(table, reading.column_set)
+    facts = _stated_facts(table, reading.column_set)
     cases, controls = (reading.counts.get(k, getattr(facts, k)) for k in ("cases", "controls"))
     return replace(facts, n=hints.n or facts.n, cases=cases, controls=controls)
+
+
+def _stated_facts(table: Table, column_set: str | None) -> Facts:
+    """From GWAS-SSF's YAML file, or from a VCF's header lines."""
+    if table.path and (sidecar := Path(f"{table.path}-meta.yaml")).is_file():
+        return _from_yaml(sidecar)
+    lines = table.layout.preamble if table.layout else ()
+    for line in lines:
+        if line.lower().startswith(("##sample=", "##trait=")):
+            fields = dict(re.findall(r'(\w+)=("[^"]*"|[^,<>]*)(?=[,>])', line))
+            fields = {key: value.strip('"') for key, value in fields.items()}
+            if fields.get("ID") == column_set:
+                kind = fields.get("StudyType", fields.get("Type", ""))
+                return Facts(
+                    build=header_build(lines),
+                    binary=kind.lower() in ("casecontrol", "binary"),
+                    n=_count(fields.get("TotalSamples")),
+                    cases=_count(fields.get("TotalCases")),
+                    controls=_count(fields.get("TotalControls")),
+                )
+    return Facts(build=header_build(lines))
+
+
+def _from_yaml(path: Path) -> Facts:
+    try:
+        stated = yaml.safe_load(path.read_bytes()) or {}
+        samples = stated.get("samples") or []
+
+        def total(key: str) -> float | None:
+            return sum(_count(sample.get(key)) or 0 for sample in samples) or None
+
+        return Facts(
+            build=genome_build(str(stated.get("genome_assembly"))),
+            zero_based=str(stated.get("coordinate_system")).startswith("0"),
+            binary=any(sample.get("case_control_study") is True for sample in samples),
+            n=total("sample_size"),
+            cases=total("case_count"),
+            controls=total("control_count"),
+        )
+    except (yaml.YAMLError, OSError, AttributeError, TypeError):
+        raise InputError(
+            f"{path} is not GWAS-SSF metadata that can be read. Download it again, or remove it."
+        ) from None
+
+
+def _count(value: object) -> float | None:
+    try:
+        count = float(str(value))
+    except ValueError:
+        return None
+    return count if count > 0 else None
 
 
 def _first_rows_of(
@@ -235,6 +292,8 @@ def _checked_ranges(raw: pl.DataFrame, decoder: Decoder, hints: Hints) -> Decode
         "odds_ratio": (np.inf, f"odds ratios. If they are log odds, give {option} beta=COLUMN"),
     }
     for role, (most, remedy) in limits.items():
+        if role not in decoder.reading.sources:
+            continue
         values = decoder.lenient(raw, role).drop_nulls().to_numpy()
         # -9 and -1 are the missing values of older programs.
         wrong = values[((values < 0) | (values > most)) & (values != -9) & (values != -1)]
@@ -248,7 +307,7 @@ def _checked_ranges(raw: pl.DataFrame, decoder: Decoder, hints: Hints) -> Decode
 
 def _trait_info(raw: pl.DataFrame, decoder: Decoder, hints: Hints, trait: str) -> TraitInfo:
     reading = decoder.reading
-    hazard = reading.hazard or decoder.lenient(raw, "hazard_ratio").is_not_null().any()
+    hazard = reading.hazard or decoder.lenient(raw, "hazard_ratio").count() > 0
     binary = reading.binary or decoder.facts.binary
     return TraitInfo(decoder.name, trait, hints, binary, reading.linear, hazard)
 

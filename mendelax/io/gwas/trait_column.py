@@ -15,8 +15,7 @@ import polars as pl
 from mendelax.errors import InputError
 from mendelax.genetics.formats import Part, column_key
 from mendelax.io.cells import MISSING, decimal_mark, label, looks_numeric
-from mendelax.io.gwas.facts import Facts
-from mendelax.io.gwas.reading import Hints, Reading
+from mendelax.io.gwas.reading import Facts, Hints, Reading
 from mendelax.io.gwas.rows import TRAIT_ROLES, Decoder
 from mendelax.io.sources import Table
 from mendelax.text_lists import listed

@@ -15,7 +15,7 @@ import polars as pl
 from mendelax.errors import InputError
 from mendelax.findings import note, routine
 from mendelax.genetics.p_values import log_p_of
-from mendelax.io import fates, tables
+from mendelax.io import fates
 from mendelax.io.fates import ALIVE, with_fate
 from mendelax.io.gwas.options import GENOME_WIDE
 from mendelax.io.gwas.scans import Region, rows_like, short_list, strong_rows
@@ -26,6 +26,7 @@ from mendelax.io.linkage import clump
 from mendelax.io.matching import IDENTITY, Origin, source_sizes, without_duplicates
 from mendelax.io.panel import Panel
 from mendelax.io.selection.studies import Found, Job, with_quality_fates
+from mendelax.text_lists import listed
 
 LONGEST_LIST = 1000
 MHC = Region("6", 26_000_000, 34_000_000)
@@ -56,9 +57,9 @@ class Rule:
         thinning = "none" if unplaced or not options.clump else "ld" if job.panel else "distance"
         if thinning == "distance" and not any(study.has("chromosome") for study in exposures):
             raise _no_column(exposures[0], "chromosome", "pruning by distance")
-        listed = unplaced and options.clump
-        whole = listed and trust_list and options.p_threshold is None
-        return cls(None if whole else options.p_threshold or GENOME_WIDE, thinning, listed)
+        is_list = unplaced and options.clump
+        whole = is_list and trust_list and options.p_threshold is None
+        return cls(None if whole else options.p_threshold or GENOME_WIDE, thinning, is_list)
 
     @property
     def log_p(self) -> float:
@@ -145,7 +146,7 @@ def report_pruned_lists(rows: pl.DataFrame, origins: Sequence[Origin], job: Job)
         if variants and LONGEST_LIST >= count == (origin := origins[source]).size:
             message = (
                 f"{origin.name} is short and every row is significant, so it may be clumped "
-                f"already. Pruning by distance removed {tables.listed(variants, 5)}; "
+                f"already. Pruning by distance removed {listed(variants, 5)}; "
                 "--no-clump keeps them."
             )
             job.report(source, note("list-pruned-again", message, origin.name))
@@ -160,7 +161,7 @@ def check_region(study: Study, wanted: bool) -> None:
 def _no_column(study: Study, role: str, purpose: str) -> InputError:
     return InputError(
         f"{study.name} has no {role}s, which {purpose} needs. It has "
-        f"{tables.listed(study.table.names, 40)}. Name the column with "
+        f"{listed(study.table.names, 40)}. Name the column with "
         f"{study.hints.option('columns')} {role}=COLUMN.",
         "missing-column",
     )

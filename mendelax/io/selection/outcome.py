@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from mendelax.errors import InputError
-from mendelax.findings import Finding, note, routine
+from mendelax.findings import Finding, doubt, note, routine
 from mendelax.io import fates
 from mendelax.io.fates import ALIVE, with_fate
 from mendelax.io.gwas.options import GwasOptions
@@ -33,12 +33,14 @@ PROXY_COLUMNS = {
     "proxy_effect_allele": pl.String,
     "proxy_other_allele": pl.String,
 }
-FROM_OUTCOME = {
+_FROM_OUTCOME = {
     f"{name}_y": name for name in ("beta", "se", "n", "eaf", "caveat", "fate", "reason")
 }
 _LACKING = pl.col("fate_y").is_in([fates.ABSENT, fates.UNUSABLE]).fill_null(False)
 _THINNED = pl.col("fate").is_in([fates.CLUMPED, fates.PRUNED]).fill_null(False)
 _MOST_WITNESSES = 200
+# Between ancestries, chance mirrors the frequencies of fewer than this share of variants.
+_MOST_MIRRORED = 0.05
 _RESERVES_PER_INSTRUMENT = 32
 # Instruments count as correlated above this r², unless they were clumped as strictly as usual.
 CORRELATED_R2 = 0.05
@@ -107,7 +109,7 @@ def aligned_instruments(
         return with_proxies(rows, proxies, found, job.panel, job) if job.panel else rows
 
     aligned = found.aligned(wanted, origins, job.options.harmonise_action, job)
-    wanted = wanted.hstack(aligned.select(**FROM_OUTCOME, how=_how()))
+    wanted = wanted.hstack(aligned.select("only_minor", **_FROM_OUTCOME, how=_how()))
     rows = settled(wanted.filter(ALIVE))
     if (again := _thinned_again(wanted, rows, found, origins, job)) is not None:
         rows = settled(again)
@@ -239,7 +241,9 @@ def with_proxies(
         reason=pl.lit(None, pl.String),
         how=pl.lit(f"not usable in {found.trait}; replaced by ") + pl.col("proxy"),
     )
-    return rows.update(best, on="key", include_nulls=True)
+    proxied = best.join(rows.drop(set(best.columns) - {"key"}), on="key").select(rows.columns)
+    rows = pl.concat([rows.join(best, on="key", how="anti"), proxied], how="vertical_relaxed")
+    return rows.sort("analysis", *INSTRUMENT_ORDER)
 
 
 def _report_outcome(rows: pl.DataFrame, found: Found, job: Job) -> None:
@@ -249,14 +253,23 @@ def _report_outcome(rows: pl.DataFrame, found: Found, job: Job) -> None:
         used = instruments.filter(ALIVE | (pl.col("fate") == fates.UNUSABLE))
         used = used.select("variant", source="analysis", caveat="caveat_y")
         job.report_caveats(used, [found.origin] * len(source_sizes(used, 0)), "outcome")
-    far = ALIVE & ((pl.col("eaf") - pl.col("eaf_y")).abs() > LARGE_FREQUENCY_GAP + 1e-9)
-    for analysis, variants in instruments.filter(far).group_by("analysis").agg("variant").rows():
+    ours, theirs = pl.col("eaf"), pl.col("eaf_y")
+    far = ALIVE & ((ours - theirs).abs() > LARGE_FREQUENCY_GAP + 1e-9)
+    if not instruments.select(far.any()).item():
+        return
+    mirrored = ((ours - theirs).abs() > 0.3) & ((ours + theirs - 1).abs() < 0.05)
+    share = (ALIVE & mirrored & ~pl.col("only_minor")).sum() / ALIVE.sum()
+    each = instruments.group_by("analysis").agg(pl.col("variant").filter(far), share=share)
+    for analysis, variants, mirrored_share in each.filter(pl.col("variant").list.len() > 0).rows():
         message = (
             f"The allele frequency in {name} differs from the exposure's by more than "
             f"{LARGE_FREQUENCY_GAP} for {len(variants):,} instruments: {listed(variants, 5)}. "
             "Check their alleles and the studies' ancestry."
         )
-        job.report(analysis, note("frequency-gap", message, name))
+        if mirrored_share > _MOST_MIRRORED:
+            job.report(analysis, doubt("frequencies-mirrored", message, name, [found.trait]))
+        else:
+            job.report(analysis, note("frequency-gap", message, name))
 
 
 def ambiguity_note(rows: pl.DataFrame, options: GwasOptions) -> Finding | None:

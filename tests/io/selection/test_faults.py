@@ -159,6 +159,14 @@ def test_mislabelled_alleles_and_frequencies_never_reverse_an_effect(seed):
         assert_right_or_flagged(x.with_columns(**fault), y, true_ratios(x, y))
 
 
+def test_a_few_rows_with_their_alleles_exchanged_are_doubted():
+    x, y = study_pair()
+    plain = y.filter(pl.col("effect_allele") + pl.col("other_allele") == "AG")[:2]
+    exchanged = plain.with_columns(effect_allele="other_allele", other_allele="effect_allele")
+    outcome = pl.concat([exchanged, y.join(plain, on="rsid", how="anti")])
+    assert codes(run(x, outcome), "doubt") == ["frequencies-mirrored"]
+
+
 def test_minor_allele_frequencies_flip_no_palindrome_even_with_no_plain_instrument():
     x, y = study_pair(size=40)
     chosen = x.filter(pl.col("effect_allele") + pl.col("other_allele") == "AT", pl.col("eaf") > 0.5)
