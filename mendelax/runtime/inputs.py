@@ -72,6 +72,8 @@ class Inputs:
         """
         if isinstance(source, str | os.PathLike):
             self._add_file(role, os.fspath(source))
+            # GWAS-SSF keeps a file's build and sample sizes beside it.
+            self._add_file(f"{role} metadata", f"{os.fspath(source)}-meta.yaml")
         elif isinstance(source, list | tuple) and any(map(_is_table, source)):
             for each in source:
                 self.add(role, each)

@@ -233,12 +233,16 @@ def test_bounds_and_rounding_lose_no_variant_and_move_no_estimate(seed):
         {"p": p.clip(2.2e-16)},
         {"p": p.clip(1e-4)},
         {"p": p.round(3)},
-        {"beta": None, "OR": beta.exp().round(2), "p": p.round_sig_figs(2)},
     ]
     for way in ways:
         prepared = sound(x, y.drop("se").with_columns(**way))
         assert len(prepared.pairs[0]) == len(x)
-        assert ivw(prepared) == pytest.approx((estimate, se), abs=0.3 * se)
+        assert ivw(prepared) == pytest.approx((estimate, se), abs=0.1 * se)
+    # The digits that the odds ratios lose cannot be got back.
+    rounded = y.drop("beta", "se", "p").hstack(
+        y.select(OR=beta.exp().round(2), p=p.round_sig_figs(2))
+    )
+    np.testing.assert_allclose(sound(x, rounded).pairs[0].sy, run(x, y).pairs[0].sy, rtol=1 / 3)
     bounded = x.with_columns(p=pl.lit("<0.001"))
     assert ivw(sound(bounded, y)) == pytest.approx((estimate, se))
     assert not sound(x, y.drop("se").with_columns(p=pl.lit("<0.5")))
