@@ -89,8 +89,8 @@ class Decoder:
             terms = raw[column].cast(pl.String).unique()
             if len(terms := terms.filter(terms.str.contains(pattern))):
                 raise InputError(
-                    f"{self.name} has rows whose {column} is {terms.sort()[0]}. Beside such a term the "
-                    "additive one is not the variant's marginal effect, which is needed here. Give "
+                    f"{self.name} has rows whose {column} is {terms.sort()[0]}. Beside it the "
+                    "additive term is not the variant's marginal effect, which is needed here. Give "
                     "results from a model with no interaction or dominance term.",
                     "not-marginal",
                 )

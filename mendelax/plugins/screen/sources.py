@@ -152,7 +152,6 @@ def add_to_inputs(sources: Sequence[TraitSource], inputs: Inputs) -> None:
         # What a trait is called makes another run. A manifest's checksum already covers that.
         names = [source.hints.trait, *source.places] if source.manifest is None else []
         add([source.hints.side, *names], source.table)
-        add([source.hints.side, "metadata"], source.path and Path(f"{source.path}-meta.yaml"))
 
 
 def distinct_names(names: Sequence[str], paths: Sequence[Path | None]) -> list[str]:

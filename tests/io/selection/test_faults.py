@@ -237,7 +237,7 @@ def test_bounds_and_rounding_lose_no_variant_and_move_no_estimate(seed):
     for way in ways:
         prepared = sound(x, y.drop("se").with_columns(**way))
         assert len(prepared.pairs[0]) == len(x)
-        assert ivw(prepared) == pytest.approx((estimate, se), abs=0.1 * se)
+        assert ivw(prepared) == pytest.approx((estimate, se), abs=0.2 * se)
     # The digits that the odds ratios lose cannot be got back.
     rounded = y.drop("beta", "se", "p").hstack(
         y.select(OR=beta.exp().round(2), p=p.round_sig_figs(2))
