@@ -6,9 +6,11 @@ NumPyro is imported on first use, so that a run from a stored program never pays
 from collections.abc import Callable
 from dataclasses import dataclass
 from importlib import import_module
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
-from jaxtyping import Array, ArrayLike
+# `--help` imports this module, and must not wait for JAX.
+if TYPE_CHECKING:
+    from jaxtyping import Array, ArrayLike
 
 
 @dataclass(frozen=True)
@@ -20,8 +22,8 @@ class Flat:
         scale: How widely they look at first. Neither changes the posterior.
     """
 
-    centre: ArrayLike = 0.0
-    scale: ArrayLike = 1.0
+    centre: "ArrayLike" = 0.0
+    scale: "ArrayLike" = 1.0
 
 
 @dataclass(frozen=True)
@@ -38,11 +40,11 @@ class PerRow:
 class ProperPrior(Protocol):
     """Any distribution of NumPyro's, described here so that annotations need not import it."""
 
-    def log_prob(self, value: ArrayLike) -> Array:
+    def log_prob(self, value: "ArrayLike") -> "Array":
         """The log density at `value`."""
 
 
-Prior = ProperPrior | Flat | PerRow | Callable[[dict[str, Array]], ProperPrior | Flat]
+Prior = ProperPrior | Flat | PerRow | Callable[[dict[str, "Array"]], ProperPrior | Flat]
 """What a parameter may be given. A function takes the values of the parameters before it."""
 
 
