@@ -78,6 +78,9 @@ class Inputs:
             for each in source:
                 self.add(role, each)
         elif isinstance(source, Mapping) and all(map(_is_table, source.values())):
+            # Text that names no file is itself the data, as in a map from instruments to traits.
+            if words := {k: v for k, v in source.items() if isinstance(v, str) and not _exists(v)}:
+                self.all.append(Input(role, data=words))
             for name, each in source.items():
                 self.add(f"{role} {name}", each)
         elif source is not None and not (isinstance(source, list | tuple) and not source):
@@ -185,6 +188,10 @@ def _is_frame(source: Any) -> bool:
 
 def _is_table(source: Any) -> bool:
     return isinstance(source, str | os.PathLike) or _is_frame(source)
+
+
+def _exists(name: str) -> bool:
+    return os.path.exists(file_behind(name))  # noqa: PTH110 (never raises)
 
 
 def _stamp(path: Path) -> list[int] | None:

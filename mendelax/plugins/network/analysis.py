@@ -57,9 +57,6 @@ def load(
         data = read_cohort(cohort, roles, run.findings)
         if given_map is not None and data.names.instruments:
             data = replace(data, instrument_map=read_map(given_map, data.names))
-    if isinstance(given_map, Mapping):
-        # The run takes a dict of text for one of paths, and so finds nothing in it to record.
-        run.inputs.add("map", data.allowed)
     if given_map is not None and not data.names.instruments:
         run.findings.add(note("unused-map", "The map is unused, as no instruments were given."))
     if rebuild != "corrected" and not data.rebuilt:
