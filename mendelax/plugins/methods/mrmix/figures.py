@@ -10,6 +10,7 @@ from mendelax.report.page import Chart
 
 
 def report_figures(fit: PlottedFit) -> list[Chart]:
+    """The chart that the report shows for one MRMix fit."""
     caption = (
         "The share of variants that each trial effect fits within their noise. MRMix's estimate is "
         "the peak; a flat curve, a peak at the edge or rival peaks make it doubtful."
