@@ -29,7 +29,7 @@ from mendelax.plugins.direction.likelihood import (
 from mendelax.plugins.direction.sampler import CollapsedSMC
 from mendelax.plugins.direction.specification import PRECISIONS, Prior, fit_constants, parse_setting
 from mendelax.samplers.predictive import leave_out_rows
-from mendelax.samplers.weights import MOST_PARETO_K
+from mendelax.samplers.weights import MOST_PARETO_K, resample_evenly
 
 if TYPE_CHECKING:
     from numpyro.distributions import Distribution
@@ -179,7 +179,7 @@ def predictive_criteria(
     """
 
     def thinned(count: int) -> ReducedForm:
-        chosen = jnp.searchsorted(jnp.cumsum(weights), (jnp.arange(count) + 0.5) / count)
+        chosen = resample_evenly(weights, count)
         some = jax.tree.map(lambda values: values[chosen], draws)
         return jax.vmap(reduced_form, (0, None), -1)(some, data.constants)
 
