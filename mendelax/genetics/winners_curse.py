@@ -6,8 +6,10 @@ errors follow them, so a model that allows for the overlap but not for the choic
 
 import functools
 import math
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -28,6 +30,13 @@ _MOST_SHORT = 0.1
 _ROUNDED = 0.9
 _NOTABLE_OVERLAP = 0.1
 _SCALES = (1, 4, 16, 64)
+# `true_effects` runs once a fit, so it can afford room for a variant far beyond all the others.
+_WIDE_SCALES = (*_SCALES, 256, 1024)
+# Its prior for the log SD of the true z-scores is normal, a little below their log median size.
+_LOG_SD_OFFSET, _LOG_SD_SPREAD = -0.8, 0.6
+_SD_GRID = np.linspace(-3.5, 3.5, 64)
+_TAIL_GRID = ((np.arange(12)[:, None] + 0.5) / 12) ** 1.5
+_SWEEPS = 3
 # In z-scores: how far above the threshold variants count towards the density there.
 _BANDWIDTH = 0.4
 # Instruments can seem to be all error, which would make the bias infinite.
@@ -119,17 +128,25 @@ def ivw_bias(
     return xp.linalg.solve(xp.eye(width) - limit * diluted, moved)[..., 0]
 
 
-def with_threshold(data: Data, stated: float | None) -> Data:
+def with_threshold(data: Data, stated: float | None, always: bool = False) -> Data:
     """Add the `threshold` that instruments passed for some exposure, and each row's own `cut`.
 
-    Unless stated, it is read from the data if the samples overlap, and is otherwise zero. Where it
-    is known to be zero while tracing, nothing is added.
+    Args:
+        data: One set of instruments.
+        stated: The threshold, if the user gave one.
+        always: Read it from the data even if the samples do not overlap. Otherwise it is then
+            zero, and where that is known while tracing, nothing is added.
+
+    Returns:
+        The data with that constant and that column.
     """
-    if stated == 0 or (stated is None and "error_correlation" not in data):
+    if not always and (stated == 0 or (stated is None and "error_correlation" not in data)):
         return data
     z = _strengths(data)
-    apparent = apparent_threshold(data.masked(z, jnp.inf))
-    threshold = jnp.asarray(stated or (_overlap(data) > 0) * apparent, float)
+    if stated is None:
+        threshold = apparent_threshold(data.masked(z, jnp.inf)) * (always or _overlap(data) > 0)
+    else:
+        threshold = jnp.asarray(stated, float)
     return data.with_constants(threshold=threshold).with_columns(cut=jnp.minimum(z, threshold))
 
 
@@ -138,40 +155,148 @@ def given_selection(
 ) -> tuple[list[Array], Array]:
     """Adapt a model whose true exposure effects are zero-mean normal to a variant that passed.
 
-    A few large effects would widen one normal until it saw no curse in the many near the cut. So
-    the variances are multiplied by 1, 4, 16 or 64, each `tail` times as common as the last among
-    the instruments. Exposures, on the first axis, are taken to pass independently.
+    Args:
+        row: One variant, with its `cut` and the `threshold`.
+        variances: Of the true effects on each exposure.
+        tail: How common each scale of `_selected_scales` is beside the one below it.
 
     Returns:
-        For each exposure, the one variance that shrinks this variant as that mixture does; and
-        what to add to the log likelihood under those variances.
+        For each exposure, the one variance that shrinks this variant as the mixture of scales
+        does; and what to add to the log likelihood under those variances.
     """
     bx, sx, variances = jnp.atleast_1d(row["bx"], row["sx"], variances)
     exposures = range(len(bx))
     squares = [(bx[k] / sx[k]) ** 2 for k in exposures]
-    signals = [[scale * variances[k] / sx[k] ** 2 for k in exposures] for scale in _SCALES]
-    roots = [[lax.rsqrt(1 + signal) for signal in each] for each in signals]
-
-    def exponent(own: list[Array]) -> Any:
-        return -0.5 * sum(square * root**2 for square, root in zip(squares, own, strict=True))
-
-    def height(own: list[Array]) -> Array:
-        chances = [lax.erfc(row["cut"] * 0.5**0.5 * root) for root in own]
-        passing = functools.reduce(lambda a, b: a + b - a * b, chances)
-        return jnp.exp(exponent(own) - exponent(roots[-1])) * math.prod(own) / passing
+    signals = [variances[k] / sx[k] ** 2 for k in exposures]
+    heights, shift = _selected_scales(squares, signals, signals, row["cut"], tail, _SCALES)
 
     def shrinking(k: int) -> Any:
-        weights = [each * own[k] ** 2 for each, own in zip(heights, roots, strict=True)]
+        weights = [h / (1 + scale * signals[k]) for h, scale in zip(heights, _SCALES, strict=True)]
         return sum(w * scale for w, scale in zip(weights, _SCALES, strict=True)) / sum(weights)
 
-    shares = [tail**step for step in range(len(_SCALES))]
-    heights = [share * height(own) for share, own in zip(shares, roots, strict=True)]
     chosen = row["threshold"] > 0
     scales = [jnp.where(chosen, shrinking(k), 1) for k in exposures]
-    single = [lax.rsqrt(1 + scales[k] * signals[0][k]) for k in exposures]
-    ratio = sum(heights) / (sum(shares) * math.prod(single))
-    added = jnp.log(ratio) + exponent(roots[-1]) - exponent(single)
+    single = [lax.rsqrt(1 + scales[k] * signals[k]) for k in exposures]
+    added = jnp.log(sum(heights) / math.prod(single)) + shift - _exponent(squares, single)
     return [scales[k] * variances[k] for k in exposures], jnp.where(chosen, added, 0)
+
+
+class TrueEffects(NamedTuple):
+    """What the estimates say of the true exposure effects, as z-scores along independent axes.
+
+    Attributes:
+        axes: Turns coordinates into the exposures' z-scores. Along these axes the errors are
+            independent standard normals, and the estimates are uncorrelated.
+        observed: The estimates' coordinates.
+        mean, variance: Of the true coordinates, given the estimates.
+        doubt: How far all the means move together for one SD of doubt about how much to shrink.
+    """
+
+    axes: Float[Array, "exposure axis"]
+    observed: Float[Array, "variant axis"]
+    mean: Float[Array, "variant axis"]
+    variance: Float[Array, "variant axis"]
+    doubt: Float[Array, "variant axis"]
+
+
+def true_effects(data: Data) -> TrueEffects:
+    """Undo the winner's curse and the dilution by learning the distribution of true effects.
+
+    It is the mixture of `_selected_scales`. Its SD along one axis and its tail are integrated over
+    a grid, with the SDs along the other axes held at their latest posterior means.
+
+    Args:
+        data: From `with_threshold`, with a last axis over the exposures.
+
+    Returns:
+        The posterior of each variant's true effects.
+    """
+    z = jnp.divide(data["bx"], data["sx"])
+    width = z.shape[1]
+    axes, observed = jnp.ones((1, 1)), z
+    if width > 1:
+        errors = data["error_correlation"][:-1, :-1] if "error_correlation" in data else None
+        root = jnp.eye(width) if errors is None else jnp.linalg.cholesky(errors)
+        white = jnp.linalg.solve(root, z.T).T
+        turn = jnp.linalg.eigh(data.masked(white).T @ white)[1][:, ::-1]
+        axes, observed = root @ turn, white @ turn
+    typical = jnp.nanmedian(data.masked(jnp.abs(observed), jnp.nan), axis=0)
+    prior_means = jnp.log(jnp.maximum(typical, 1)) + _LOG_SD_OFFSET
+    squares = list(observed.T**2)
+
+    def update(log_sds: Array, axis: Array) -> tuple[Array, tuple[Array, Array, Array]]:
+        tried = prior_means[axis] + _LOG_SD_SPREAD * _SD_GRID
+        # The grid's arrays are (SD, tail, variant).
+        every = jnp.where(jnp.arange(width)[:, None] == axis, tried, log_sds[:, None])
+        signals = jnp.exp(2 * every)[:, :, None, None]
+        on_exposures = jnp.tensordot(axes**2, signals, 1)
+        heights, shift = _selected_scales(
+            squares, list(signals), list(on_exposures), data["cut"], _TAIL_GRID, _WIDE_SCALES
+        )
+        total = sum(heights)
+        fit = jnp.where(data.mask, jnp.log(total) + shift, 0).sum(axis=-1)
+        weights = jax.nn.softmax(fit - _SD_GRID[:, None] ** 2 / 2, axis=(0, 1))
+
+        def average(values: Array) -> Array:
+            return jnp.tensordot(weights, values, 2)
+
+        # Within a scale, the true value is the estimate less this share of it, on average.
+        losses = [1 / (1 + scale * signals[axis]) for scale in _WIDE_SCALES]
+        loss = sum(h * each for h, each in zip(heights, losses, strict=True)) / total
+        spread = sum(h * (each - loss) ** 2 for h, each in zip(heights, losses, strict=True))
+        own, mean_loss = observed[:, axis], average(loss)
+        variance = 1 - mean_loss + own**2 * average(spread / total)
+        overall = (loss - mean_loss) @ data.masked(own**2)
+        overall *= lax.rsqrt(average(overall**2) + 1e-30)
+        doubt = own * jnp.tensordot(weights * overall, loss - mean_loss, 2)
+        updated = log_sds.at[axis].set(weights.sum(axis=1) @ tried)
+        return updated, (own * (1 - mean_loss), variance, doubt)
+
+    order = jnp.tile(jnp.arange(width), 1 if width == 1 else _SWEEPS)
+    found = lax.scan(update, prior_means, order)[1]
+    return TrueEffects(axes, observed, *(each[-width:].T for each in found))
+
+
+def _selected_scales(
+    squares: Sequence[Array],
+    signals: Sequence[Array],
+    on_exposures: Sequence[Array],
+    cut: Array,
+    tail: Array | np.ndarray,
+    scales: Sequence[int],
+) -> tuple[list[Array], Array]:
+    """The density of a variant's z-scores, given that one of them passed.
+
+    A few large effects would widen one normal until it saw no curse in the many near the cut. So
+    true effects are normal with their variances multiplied by one of `scales`, each `tail` times
+    as common as the last among the instruments. Exposures are taken to pass independently.
+
+    Args:
+        squares: The squared z-scores, along axes on which they are independent.
+        signals: The variances of the true z-scores along those axes, at scale 1.
+        on_exposures: The same for each exposure's own z-score.
+        cut: The |z| that had to be passed.
+        tail: From 0 to 1.
+        scales: In rising order.
+
+    Returns:
+        `heights` and `shift`. Up to a constant, each scale adds `height * exp(shift)`.
+    """
+    roots = [[lax.rsqrt(1 + scale * signal) for signal in signals] for scale in scales]
+    shift = _exponent(squares, roots[-1])
+    shares = [tail**step for step in range(len(scales))]
+    heights = []
+    for scale, share, own in zip(scales, shares, roots, strict=True):
+        chances = [lax.erfc(cut * 0.5**0.5 * lax.rsqrt(1 + scale * each)) for each in on_exposures]
+        passing = functools.reduce(lambda a, b: a + b - a * b, chances)
+        density = jnp.exp(_exponent(squares, own) - shift) * math.prod(own) / passing
+        heights.append(share / sum(shares) * density)
+    return heights, shift
+
+
+def _exponent(squares: Sequence[Array], roots: Sequence[Array]) -> Array:
+    terms = [square * root**2 for square, root in zip(squares, roots, strict=True)]
+    return -0.5 * functools.reduce(jnp.add, terms)
 
 
 def threshold_cautions(method: str, data: Data) -> dict[str, Array]:

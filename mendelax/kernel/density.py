@@ -298,9 +298,10 @@ class Density:
         Returns:
             Its results, with the rows on their first axis.
         """
+        shared = self.model.for_rows(p, self.data)
 
         def one_row(own: Parameters, columns: Row, *extra: Array) -> PyTree:
-            return function(p | own, Columns(columns | self.data.constants), *extra)
+            return function(shared | own, Columns(columns | self.data.constants), *extra)
 
         return jax.vmap(one_row)(self._per_row(p), self.data.columns, *extra)
 
@@ -335,6 +336,7 @@ class Density:
         block = math.gcd(1 << (wanted.bit_length() - 1), self.data.size)
 
         rows = jax.tree.map(lambda x: x.swapaxes(0, 1), self._per_row(many)), self.data.columns
+        many = jax.vmap(lambda p: self.model.for_rows(p, self.data))(many)
 
         def one_row(own: Parameters, columns: Row, real: Array) -> Array:
             row = Columns(columns | self.data.constants)

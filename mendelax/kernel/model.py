@@ -98,6 +98,18 @@ class Model(Method):
             to either, or a `PerRow` of any of these.
         """
 
+    def for_rows(self, p: Parameters, data: Data) -> Parameters:
+        """Do the work that is the same for every row, once for each draw.
+
+        Args:
+            p: The parameters by name.
+            data: The padded data set.
+
+        Returns:
+            What `log_likelihood`, `simulate` and `describe_row` are given as `p`.
+        """
+        return p
+
     def log_likelihood(self, p: Parameters, row: Row) -> Float[Array, ""]:
         """The log likelihood of one row. The kernel sums it over the real rows.
 

@@ -1,8 +1,15 @@
 import jax
 import numpy as np
 import pytest
+from scipy.linalg import block_diag
 
-from mendelax.genetics.winners_curse import apparent_threshold, ivw_bias
+from mendelax.genetics.winners_curse import (
+    apparent_threshold,
+    ivw_bias,
+    true_effects,
+    with_threshold,
+)
+from mendelax.kernel.data import Data
 
 
 def selected(spread, threshold, errors, theta, pairs=200, variants=60):
@@ -43,3 +50,27 @@ def test_padded_rows_change_nothing_under_jit():
     bx, sx, sy, estimates = (each[0] for each in selected(2.0, 5.45, np.eye(2), [1.0], pairs=1))
     padded = jax.jit(ivw_bias)(bx, sx, np.where(np.arange(60) < 40, sy, np.inf), estimates, 5.45)
     assert padded == pytest.approx(ivw_bias(bx[:40], sx[:40], sy[:40], estimates, 5.45), rel=1e-4)
+
+
+def passing(rng, shape, errors, count):
+    """True and estimated z-scores of variants that passed 5.45 for some exposure."""
+    scales = np.where(rng.random((200_000, 1)) < 0.01, 4, 1)
+    true = scales * rng.multivariate_normal(np.zeros(len(shape)), shape, len(scales))
+    z = true + rng.multivariate_normal(np.zeros(len(shape)), errors, len(scales))
+    kept = np.flatnonzero(np.abs(z).max(axis=1) > 5.45)[:count]
+    return true[kept], z[kept]
+
+
+@pytest.mark.parametrize(
+    ("shape", "errors"), [([[3.0]], [[1.0]]), ([[4.0, 1.0], [1.0, 2.0]], [[1, 0.5], [0.5, 1]])]
+)
+def test_true_effects_are_what_selected_variants_really_have(shape, errors):
+    true, z = passing(np.random.default_rng(0), shape, errors, 1500)
+    constants = {"error_correlation": block_diag(errors, 1)}
+    data = Data({"bx": z, "sx": np.ones_like(z)}, np.ones(len(z), bool), constants)
+    found = jax.jit(lambda data: true_effects(with_threshold(data, None, always=True)))(data)
+    mean, identity = np.asarray(found.mean @ found.axes.T), np.eye(len(shape))
+    assert np.linalg.lstsq(z, true)[0][0, 0] < 0.92
+    assert np.linalg.lstsq(mean, true)[0] == pytest.approx(identity, abs=0.04)
+    variance = (found.variance @ found.axes.T**2).mean(axis=0)
+    assert ((true - mean) ** 2).mean(axis=0) == pytest.approx(np.asarray(variance), rel=0.12)

@@ -6,92 +6,125 @@ import pytest
 from scipy import stats
 
 import mendelax as mx
-from mendelax.kernel.data import DataSets
+from mendelax.genetics.instruments import Pairs
+from mendelax.kernel.density import Density
+from mendelax.plugins.methods.data import data_sets
 from mendelax.plugins.methods.mixture import Mixture
-from mendelax.plugins.methods.mixture.separation import BLURRED
+from mendelax.plugins.methods.mixture.model import NO_SEPARATE_EFFECT
+from mendelax.plugins.methods.mixture.patterns import PATTERNS, SCALARS, pleiotropy
 from tests.plugins.methods.comparators import simulated
 
-POINT = {
-    "theta": 0.3,
-    "eta": -0.5,
-    "pi": 0.6,
-    "sigma": 0.04,
-    "exposure_sd": 0.07,
-    "atanh_rho": 0.5,
-    "u_kappa": 0.7,
-    "u_tau": 0.6,
-    "u_omega": 0.8,
-}
-ROW = {"bx": 0.09, "sx": 0.02, "by": 0.01, "sy": 0.012, "x_size": 0.08, "y_size": 0.03}
+OVERLAPS = {1: [[1, -0.6], [-0.6, 1]], 2: [[1, 0.5, 0.4], [0.5, 1, -0.1], [0.4, -0.1, 1]]}
 
 
-def row_with(overlap=0.0, threshold=0.0, **changes):
-    matrix = np.array([[1, overlap], [overlap, 1]])
-    return ROW | {"threshold": threshold, "error_correlation": matrix} | changes
+def padded(instruments):
+    return data_sets(Mixture(), Pairs.of([instruments])).unpadded(0, "float32")
 
 
-def log_class_densities(row):
-    """From the generative story: each class is a bivariate normal in the two estimates."""
-    p, v = POINT, POINT["exposure_sd"] ** 2
-    rho, kappa = np.tanh(p["atanh_rho"]), 0.3 * p["u_kappa"] ** 2
-    tau, omega = 0.5 * p["sigma"] * p["u_tau"] ** 3, 0.8 * p["u_omega"] ** 3
-    confounded = p["theta"] + rho * p["sigma"] / p["exposure_sd"]
-    classes = [
-        (p["pi"] / (1 + omega), p["theta"], tau**2),
-        (p["pi"] * omega / (1 + omega), p["theta"] + p["eta"], tau**2),
-        ((1 - p["pi"]) * (1 - kappa), confounded, p["sigma"] ** 2 * (1 - rho**2) + tau**2),
-        ((1 - p["pi"]) * kappa, confounded, 9 * p["sigma"] ** 2),
-    ]
-    errors = np.outer(*2 * [[row["sx"], row["sy"]]]) * row["error_correlation"]
-    passing = stats.norm.logsf(row["threshold"] * row["sx"], scale=np.sqrt(v + row["sx"] ** 2))
+def prepared(instruments, **options):
+    return jax.jit(Mixture(**options).prepare)(padded(instruments))
+
+
+def class_densities(p, data, errors=None):
+    """As the manual states them, for (draw, ...) parameters: (class, draw, variant)."""
+    data = {name: np.asarray(each, float) for name, each in (data.columns | data.constants).items()}
+    sx, sy, width = data["sx"], data["sy"], len(data["reach"])
+    errors = np.eye(width + 1) if errors is None else np.array(errors)
+    axes = (data["loadings"] * (data["reach"] * sy[:, None] / sx)[..., None])[0]
+    true = (data["true_mean"] + p["z_shrinkage"][:, None] * data["true_doubt"]) @ axes.T
+    covariance = axes * data["true_variance"][:, None] @ axes.T
+    leak = np.linalg.solve(errors[:-1, :-1], errors[:-1, -1])
+    growth, tau, sigma = (p[name][:, None] for name in ("growth", "tau", "sigma"))
+    size = (1 - growth) * np.median(sy) / sy + growth * (data["strength"] ** 2).mean(axis=1)
+
+    def along(slope):
+        net = slope[:, None] * sx / sy[:, None] - leak
+        own = 1 - leak @ errors[:-1, -1] + tau**2 * size
+        spread = np.einsum("dvi,vij,dvj->dv", net, covariance, net)
+        return (net * true).sum(axis=2) + data["bx"] / sx @ leak, own + spread
+
+    def density(law, mean, variance, *shape):
+        return law.pdf(data["by"], *shape, loc=mean * sy, scale=variance**0.5 * sy)
+
+    mean, variance = along(p["theta"])
+    shift = sigma * ((1 - growth) * (p["rho"] @ data["signs"].T))
+    shift += sigma * growth * (p["rho"] @ data["strength"].T)
+    scatter = sigma**2 * (1 - (p["rho"] ** 2).sum(axis=1, keepdims=True)) * size
     return np.array(
         [
-            np.log(share / 2)
-            - passing
-            + stats.multivariate_normal.logpdf(
-                [row["bx"], row["by"]],
-                cov=v * np.outer([1, slope], [1, slope]) + np.diag([0, spare]) + errors,
-            )
-            for share, slope, spare in classes
+            p["valid_share"][:, None] * density(stats.norm, mean, variance),
+            p["cluster_share"][:, None] * density(stats.norm, *along(p["theta"] + p["eta"])),
+            p["pleiotropic_share"][:, None] * density(stats.norm, mean + shift, variance + scatter),
+            p["outlier_share"][:, None] * density(stats.t, mean, variance + 4 * sigma**2 * size, 2),
         ]
     )
 
 
-def in_float32(function, row):
-    return jax.jit(function)(*jax.tree.map(np.float32, (POINT, row)))
+def standard_draws(rng, count, width=1):
+    scalars = {f"z_{name}": rng.normal(size=count) for name in SCALARS}
+    return scalars | {
+        f"z_{n}": rng.normal(size=(count, width)) for n in ("rho", "offset", "shrinkage")
+    }
 
 
-@pytest.mark.parametrize(
-    "row",
-    [
-        row_with(),
-        row_with(threshold=4.0, bx=-0.1),
-        row_with(overlap=-0.6, threshold=2.0),
-        row_with(by=30.0),
-        row_with(threshold=100.0, bx=2.1, by=0.6),
-    ],
-    ids=["plain", "selected", "overlap", "gross outlier", "far threshold"],
-)
-def test_float32_gives_the_generative_models_density(row):
-    each = log_class_densities(row)
-    total = np.logaddexp.reduce(each)
-    assert in_float32(Mixture().log_likelihood, row) == pytest.approx(total, rel=1e-5, abs=1e-4)
-    valid = in_float32(Mixture().describe_row, row)["valid"]
-    assert valid == pytest.approx(np.exp(each[0] - total), abs=1e-4)
+@pytest.mark.parametrize("width", [1, 2])
+def test_float32_gives_the_stated_density_with_overlap_and_a_gross_outlier(width):
+    instruments = simulated(count=12, effects=(0.3, -0.1)[:width], outliers=3)
+    by = np.append(instruments.by[:-1], 30.0)
+    data = padded(replace(instruments, by=by, error_correlation=OVERLAPS[width]))
+    rng = np.random.default_rng(0)
+    p = standard_draws(rng, 50, width) | {"crowd_slope": rng.normal(0.2, 0.1, (50, width))}
+
+    @jax.jit
+    def ours(p):
+        density = Density(Mixture(), data)
+
+        def one(p):
+            return (
+                density.model.derived(p, density.data),
+                density.pointwise(p),
+                density.describe_rows(p),
+            )
+
+        return density.data, *jax.vmap(one)(p)
+
+    with jax.enable_x64(False):
+        ready, derived, pointwise, described = jax.tree.map(np.asarray, ours(p))
+    each = class_densities(p | derived, ready, OVERLAPS[width])
+    assert pointwise == pytest.approx(np.log(each.sum(axis=0)), rel=1e-5, abs=1e-4)
+    assert described["valid"] == pytest.approx(each[0] / each.sum(axis=0), abs=1e-4)
+
+
+def test_each_pattern_has_its_stated_probability_and_the_shares_sum_to_one():
+    levels = (np.arange(1000) + 0.5) / 1000
+    p = jax.tree.map(np.zeros_like, standard_draws(np.random.default_rng(0), 1000))
+    found = jax.jit(jax.vmap(pleiotropy))(p | {"z_pattern": stats.norm.ppf(levels)})
+    assert sum(found[name] for name in found if "share" in name) == pytest.approx(1, abs=1e-6)
+    for pattern in PATTERNS.values():
+        sigma = np.exp(pattern.sigma[0]) * np.hypot(1, np.exp(pattern.tau[0]))
+        assert np.isclose(found["sigma"], sigma).mean() == pytest.approx(pattern.probability)
 
 
 def test_simulated_variants_follow_the_density():
-    row = row_with(overlap=0.5, threshold=3.0)
-    keys = jax.random.split(jax.random.key(0, impl="philox4x32"), 20_000)
-    drawn = jax.jit(jax.vmap(lambda key: Mixture().simulate(key, POINT, row)))(keys)
-    half = np.arange(0.061, 0.45, 0.002)
-    x, y = np.meshgrid(np.r_[-half, half], np.arange(-0.799, 0.8, 0.002))
-    grid = jax.jit(Mixture().log_likelihood)(POINT, row | {"bx": x, "by": y})
-    mass = np.exp(grid) * 0.002**2
-    assert mass.sum() == pytest.approx(1, abs=1e-3)
-    for event in (lambda x, y: x > 0.1, lambda x, y: y > 0.04, lambda x, y: y / x > 0.3):
-        seen = np.mean(event(drawn["bx"], drawn["by"]))
-        assert seen == pytest.approx(mass[event(x, y)].sum(), abs=0.012)
+    instruments = replace(simulated(count=3), error_correlation=OVERLAPS[1])
+    p = {name: each[0] for name, each in standard_draws(np.random.default_rng(0), 1).items()}
+    p |= {"z_pattern": 0.0, "z_outliers": 3.5, "z_cluster": 2.0, "crowd_slope": np.array([0.3])}
+    grid = np.arange(-2, 2, 0.0005)
+
+    @jax.jit
+    def drawn_and_density(keys):
+        data = Mixture().prepare(padded(instruments))
+        row = jax.tree.map(lambda each: each[0], data.columns) | data.constants
+        own = Mixture().for_rows(p, data)
+        drawn = jax.vmap(lambda key: Mixture().simulate(key, own, row))(keys)
+        return drawn["by"], Mixture().log_likelihood(own, row | {"by": grid})
+
+    drawn, log_density = drawn_and_density(jax.random.split(jax.random.key(0), 20_000))
+    below = np.cumsum(np.exp(log_density)) * 0.0005
+    assert below[-1] == pytest.approx(1, abs=1e-3)
+    assert np.searchsorted(np.sort(drawn), grid + 0.00025) / 20_000 == pytest.approx(
+        below, abs=0.012
+    )
 
 
 def fit(data, **options):
@@ -156,21 +189,31 @@ def test_instruments_of_pure_noise_are_flagged():
     assert "the prior sets the interval" in row["status"]
 
 
-@pytest.mark.parametrize(("x_unit", "y_unit"), [(1, 1), (1e-8, -1e4)])
-def test_a_crowd_of_slightly_pleiotropic_variants_is_flagged(x_unit, y_unit):
+def test_a_crowd_of_slightly_pleiotropic_variants_gives_an_interval_that_holds():
     rng, se = np.random.default_rng(0), np.full(100, 0.01)
     bx = rng.uniform(0.055, 0.09, 100)
     direct = (np.arange(100) >= 25) * rng.normal(0.3 * bx, 0.012)
-    x, y = rng.normal(bx, se) * x_unit, rng.normal(direct, se) * y_unit
-    assert row_of(mx.Instruments(x, se * x_unit, y, se * abs(y_unit)))["status"] == BLURRED
+    row = row_of(mx.Instruments(rng.normal(bx, se), se, rng.normal(direct, se), se))
+    assert row["lower"] < 0 < row["upper"]
+    assert row["status"] == "ok"
 
 
 def test_a_threshold_that_variants_fail_is_flagged():
-    columns = {"bx": [0.3, -0.5], "sx": [0.1, 0.1], "by": [0.1, 0.1], "sy": [0.1, 0.1]}
-    data = DataSets.of([columns]).unpadded(0, "float32")
+    data = padded(mx.Instruments([0.3, -0.5], [0.1, 0.1], [0.1, 0.1], [0.1, 0.1]))
     for threshold, flagged in ((None, False), (3.1, False), (5.45, True)):
         model = Mixture(threshold=threshold)
-        assert list(model.cautions({}, model.prepare(data)).values()) == [flagged, False]
+        assert list(model.cautions({}, jax.jit(model.prepare)(data)).values()) == [flagged, False]
+
+
+def test_two_exposures_are_told_apart_despite_outliers_unless_they_are_one():
+    data = simulated(count=80, effects=(0.3, -0.2), outliers=20)
+    table = fit(data).table
+    assert table["status"].to_list() == ["ok", "ok"]
+    assert (abs(table["estimate"].to_numpy() - [0.3, -0.2]) < 3 * table["se"].to_numpy()).all()
+    assert table["se"].max() < 0.03
+    twins = replace(data, bx=np.random.default_rng(1).normal(data.bx[:, :1], data.sx))
+    assert not Mixture().cautions({}, prepared(data))[NO_SEPARATE_EFFECT]
+    assert Mixture().cautions({}, prepared(twins))[NO_SEPARATE_EFFECT]
 
 
 @pytest.mark.parametrize("setting", [{"threshold": -1}, {"outcome_scale": 0}])
@@ -179,29 +222,35 @@ def test_bad_options_are_refused(setting):
         fit(simulated(), settings=setting)
 
 
-@pytest.mark.parametrize(
-    ("case", "median", "sd"),
-    [
-        ("public/data_ex", 0.094, 0.017),
-        ("public/bmi_chd", 0.500, 0.083),
-        ("public/ldl_chd", 2.81, 0.66),
-        pytest.param("synthetic/mrmix_a", 0.177, 0.035, marks=pytest.mark.slow),
-    ],
-)
-def test_it_matches_an_independent_implementation(reference, case, median, sd):
-    row = row_of(reference / f"mr/{case}.csv")
-    assert row["status"] == "ok"
-    assert (row["estimate"], row["se"]) == pytest.approx((median, sd), abs=0.2 * sd)
+def test_the_sampler_agrees_with_weighting_draws_from_the_prior():
+    rng, se, count = np.random.default_rng(1), np.full(12, 0.01), 200_000
+    bx = rng.uniform(0.06, 0.12, 12)
+    by = rng.normal(bx * np.where(np.arange(12) < 4, 0.7, 0.3), se)
+    instruments = mx.Instruments(bx, se, by, se)
+    data, p = prepared(instruments), standard_draws(rng, count)
+    p |= jax.tree.map(np.asarray, jax.jit(jax.vmap(pleiotropy))(p))
+    theta = rng.uniform(-0.5, 1.3, count)
+    p |= {"theta": theta[:, None], "eta": p["offset"] / np.asarray(data["reach"])}
+    weights = class_densities(p, data).sum(axis=0).prod(axis=1)
+    weights *= stats.norm.pdf(theta, scale=data["theta_scale"][0])
+    row = row_of(instruments)
+    below = [np.average(theta < row[end], weights=weights) for end in ("lower", "median", "upper")]
+    # Three Monte Carlo errors of each quantile's level, at an ESS of 1,000.
+    assert (abs(np.array(below) - [0.025, 0.5, 0.975]) < [0.015, 0.047, 0.015]).all()
 
 
 @pytest.mark.slow
-def test_few_wrong_intervals_are_ok_with_a_quarter_valid():
-    cell = {"theta": 0.0, "valid": 0.25, "nx": 1e5, "ratio": 3}
-    fits = mx.simulate(
-        "mrmix-a", methods="mixture", replicates=60, settings=cell, per_replicate=True
-    ).replicates
-    missed = fits["lower"] * fits["upper"] > 0
-    assert (missed & (fits["status"] == "ok")).sum() <= 3 < missed.sum()
+@pytest.mark.parametrize(
+    ("design", "cell"),
+    [
+        ("mrmix-a", {"theta": 0.0, "valid": 0.25, "nx": 1e5, "ratio": 3}),
+        ("directional", {"theta": 0.0, "invalid": 0.5}),
+        ("two-exposures", {"theta": 0.2, "invalid": 0.3}),
+    ],
+)
+def test_intervals_hold_where_many_variants_push_one_way(design, cell):
+    table = mx.simulate(design, methods="mixture", replicates=100, settings=cell).table
+    assert table["coverage"].min() >= 0.88
 
 
 @pytest.mark.slow

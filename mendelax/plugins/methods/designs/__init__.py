@@ -22,5 +22,9 @@ def mendelax_designs() -> dict[str, type[Design]]:
         "one-factor": pleiotropy.OneFactor,
         "two-factors": pleiotropy.TwoFactors,
         "directional": pleiotropy.Directional,
+        "factor-on-background": pleiotropy.FactorOnBackground,
+        "strongest-invalid": pleiotropy.StrongestInvalid,
+        "skewed": pleiotropy.Skewed,
+        "two-exposures": pleiotropy.TwoExposures,
         "overlap": pleiotropy.Overlap,
     }

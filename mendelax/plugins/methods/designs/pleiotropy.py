@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.scipy.special import ndtr
+from jax.scipy.special import log_ndtr, ndtr
 
 from mendelax.kernel.data import DataSets
 from mendelax.kernel.design import Replicate
@@ -25,11 +25,17 @@ from mendelax.plugins.methods.designs.selection import (
 
 Grid = dict[str, tuple[Any, ...]]
 _EFFECTS: Grid = {"theta": (0.2, 0.0)}
+_CANDIDATES = 1500
 
 
 class _Selected(MRDesign):
-    """A fixed number of variants that passed p < 5e-8 in these same exposure data."""
+    """A fixed number of variants that passed p < 5e-8 in these same exposure data.
 
+    Attributes:
+        has_valid: Some variants are valid, so the oracle can run.
+    """
+
+    has_valid: ClassVar[bool] = True
     grid: ClassVar[Grid] = _EFFECTS
     limits: ClassVar[dict[str, Any]] = dict.fromkeys(("slope", "other_slope"), (-1e6, 1e6)) | {
         "size": (0, 1e6),
@@ -63,7 +69,8 @@ class _Selected(MRDesign):
         direct = self.direct_effects(x, EFFECT_SD * own, place)
         y_error = overlap * (zx - true_z) + (1 - overlap**2) ** 0.5 * y_error
         columns = observed(zx, (self.theta * x + direct) * self.ny**0.5 + y_error, self.nx, self.ny)
-        return Replicate(columns | {"valid": direct == 0}, {"theta": self.theta})
+        columns |= {"valid": direct == 0} if self.has_valid else {}
+        return Replicate(columns, {"theta": self.theta})
 
 
 class NoPleiotropy(_Selected):
@@ -80,11 +87,9 @@ class AllInvalid(_Selected):
         size: Their SD, relative to that of the exposure effects before selection.
     """
 
-    size: float = 1.0
+    has_valid: ClassVar[bool] = False
 
-    def generate(self, key: Array) -> Replicate:
-        made = super().generate(key)
-        return replace(made, columns={k: v for k, v in made.columns.items() if k != "valid"})
+    size: float = 1.0
 
     def direct_effects(self, x: Array, own: Array, place: np.ndarray) -> Array:
         return self.size * own
@@ -128,6 +133,98 @@ class Directional(_Selected):
 
     def direct_effects(self, x: Array, own: Array, place: np.ndarray) -> Array:
         return (place < self.invalid) * self.size * jnp.copysign(own, x)
+
+
+class FactorOnBackground(_Selected):
+    """As `OneFactor`, but every variant also has a balanced direct effect, so none is valid.
+
+    Attributes:
+        size: As in `AllInvalid`.
+    """
+
+    has_valid: ClassVar[bool] = False
+
+    invalid: float = 0.3
+    slope: float = 0.6
+    size: float = 0.5
+
+    def direct_effects(self, x: Array, own: Array, place: np.ndarray) -> Array:
+        return self.size * own + (place < self.invalid) * self.slope * x
+
+
+class StrongestInvalid(_Selected):
+    """The variants with the largest effects on the exposure have slopes of their own.
+
+    Attributes:
+        slope: The mean of what they add to θ. Its SD is half as large.
+    """
+
+    invalid: float = 0.3
+    slope: float = 0.6
+
+    def direct_effects(self, x: Array, own: Array, place: np.ndarray) -> Array:
+        invalid = jnp.asarray(place)[jnp.argsort(jnp.argsort(-jnp.abs(x)))] < self.invalid
+        return invalid * self.slope * x * (1 + 0.5 * own / EFFECT_SD)
+
+
+class Skewed(_Selected):
+    """Every variant has a direct effect. Their mean is zero, but most fall a little below it.
+
+    They are exponential less their mean, on the allele that raises the exposure.
+
+    Attributes:
+        size: As in `AllInvalid`.
+    """
+
+    has_valid: ClassVar[bool] = False
+
+    size: float = 1.0
+
+    def direct_effects(self, x: Array, own: Array, place: np.ndarray) -> Array:
+        return self.size * EFFECT_SD * jnp.sign(x) * (-log_ndtr(own / EFFECT_SD) - 1)
+
+
+class TwoExposures(MRDesign):
+    """Variants that passed p < 5e-8 for either of two exposures, measured in one sample.
+
+    Of 1,500 variants, a third affect each exposure alone and a third affect both. `theta` is the
+    first exposure's effect; the second has none.
+
+    Attributes:
+        invalid: The share with pleiotropy as in MRMix's scenario A, along the first exposure.
+        correlation: Of the two exposures' errors, which methods are told, and of their effects
+            where a variant has both.
+    """
+
+    exposures: ClassVar[int] = 2
+    grid: ClassVar[Grid] = _EFFECTS | {"invalid": (0.0, 0.3)}
+    limits: ClassVar[dict[str, Any]] = {"correlation": (-0.99, 0.99)}
+
+    theta: float = 0.2
+    invalid: float = 0.3
+    correlation: float = 0.5
+    nx: float = 150_000.0
+    ny: float = 66_667.0
+
+    def footprint(self) -> int:
+        return 4 * _CANDIDATES
+
+    def generate(self, key: Array) -> Replicate:
+        first, second = jax.random.split(key)
+        draws, r = jax.random.normal(first, (3, 2, _CANDIDATES)), self.correlation
+        x, x_error = draws[:2].at[:, 1].set(r * draws[:2, 0] + (1 - r**2) ** 0.5 * draws[:2, 1])
+        own, y_error = draws[2]
+        x *= EFFECT_SD * (np.arange(_CANDIDATES) % 3 != np.array([[1], [0]]))
+        valid = jax.random.uniform(second, (_CANDIDATES,)) >= self.invalid
+        direct = ~valid * (0.5 * x[0] + 0.75**0.5 * EFFECT_SD * own)
+        zx = (x * self.nx**0.5 + x_error).T
+        zy = (self.theta * x[0] + direct) * self.ny**0.5 + y_error
+        return Replicate(
+            observed(zx, zy, self.nx, self.ny) | {"valid": valid},
+            {"theta": jnp.array([self.theta, 0.0])},
+            keep=jnp.abs(zx).max(axis=1) > threshold_of(SIGNIFICANT),
+            constants={"error_correlation": jnp.eye(3).at[[0, 1], [1, 0]].set(r)},
+        )
 
 
 class Overlap(_Selected):
