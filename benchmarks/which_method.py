@@ -1,13 +1,15 @@
-"""Write docs/which-method.md: python benchmarks/which_method.py [--replicates N] [--method A,B]"""
+"""Write docs/which-method.md: python -m benchmarks.which_method [--method A,B] [--replicates N]
+
+Results are kept in which_method.tsv. What it lacks is run, and so is any method that is named.
+The real pairs' figures are those that `python -m benchmarks.real_pairs` left in real_pairs.tsv.
+"""
 
 import argparse
 from pathlib import Path
 
-import numpy as np
 import polars as pl
 from tabulate import tabulate
 
-from mendelax.kernel.design import accuracy
 from mendelax.kernel.replicates import generate
 from mendelax.plugins.simulate.plan import SimulationPlan
 from mendelax.runtime.catalogue import registry_with
@@ -16,6 +18,7 @@ from mendelax.runtime.options import RunOptions
 from mendelax.runtime.run import Run
 
 PAGE = Path(__file__).parents[1] / "docs" / "which-method.md"
+RESULTS = Path(__file__).with_suffix(".tsv")
 METHODS = "mixture,horse,mrmix,ivw,egger,median,mode,cml,raps,bwmr,presso,cue,cause,oracle"
 SMALL = "nx=1e5 ratio=3"
 # Design, settings, and the cell in words.
@@ -25,6 +28,7 @@ CELLS = [
     ("one-factor", "theta=0.2 invalid=0.3", "30% share a factor"),
     ("two-factors", "theta=0.2", "40% share two factors"),
     ("directional", "theta=0 invalid=0.3", "30% push one way; θ = 0"),
+    ("directional", "theta=0 invalid=0.5", "half push one way; θ = 0"),
     ("overlap", "theta=0.2 invalid=0 overlap=0.4 stated=true", "stated; none invalid"),
     ("overlap", "theta=0.2 invalid=0.2 overlap=0.4 stated=true", "stated; 20% invalid"),
     ("overlap", "theta=0.2 invalid=0.2 overlap=0.4 stated=false", "not stated; 20% invalid"),
@@ -38,19 +42,60 @@ CELLS = [
     ("mrmix-a", f"theta=0 valid=0.5 {SMALL}", "half valid; θ = 0"),
     ("mrmix-b", f"theta=0.2 valid=0.25 large=0.02 {SMALL}", "a quarter valid"),
     ("mrmix-c", f"theta=-0.2 valid=0.25 tails=t {SMALL}", "a quarter valid; θ = −0.2"),
+    ("factor-on-background", "theta=0.2", "all invalid; 30% share a factor †"),
+    ("strongest-invalid", "theta=0.2", "the strongest 30% invalid †"),
+    ("skewed", "theta=0.2", "all invalid, skewed about zero †"),
+    ("two-exposures", "theta=0.2 invalid=0", "none invalid; winner's curse †"),
+    ("two-exposures", "theta=0.2 invalid=0.3", "30% correlated with the first †"),
+    ("horse-multivariable", "theta=0.1 pleiotropy=directional invalid=0.4", "40% invalid †"),
 ]
-TUNED_ON = {"horse-strong", "no-pleiotropy", "all-invalid", "one-factor", "directional", "mrmix-a"}
-TARGET, RMSE_TARGET = (0.92, 0.98), 1.2
+RMSE_TARGET = 1.2
+REAL_COLUMNS = {
+    "false_positives": "Nulls: false positives",
+    "null_width": "width",
+    "coverage": "Same trait: coverage",
+    "median_estimate": "median estimate",
+    "power": "Established: power",
+    "established_width": "their width",
+    "hard_false_positives": "Hard nulls: false positives",
+    "flagged": "Flagged",
+}
 
 TEXT = """\
 # Which method holds where
 
-`python benchmarks/which_method.py` writes this page. Each cell has {count} replicates, and every
+## Real pairs with known answers
+
+Each method ran with its defaults on 237 pairs of traits, by `python -m benchmarks.real_pairs`.
+The data belong to others, and are not distributed with mendelax.
+
+{real}
+
+Width is that of the 95% interval over IVW's, at the median. Flagged fits count like the rest, and
+the last column is their share of all pairs. {unfitted}
+
+| Pairs | Truth | From |
+|---|---|---|
+| 81 nulls | no effect | 78 of diseases and risk factors on hair colour and tanning (the negative controls of Xie, Zhang, Wang and Wu; ChongWuLab/CARE), and 3 of CRP on heart disease (Zhao and others, 2020; qingyuanzhao/mr.raps) |
+| 74 of the same trait | 1 | 67 traits in two halves of UK Biobank (Sadreev and others, 2021; isadreev/UKBB_replication), and 7 from Zhao and others |
+| 29 established effects | not zero | 20 of BMI and lipids from Zhao and others, and 9 of BMI from Darrous and others (2024; LizaDarrous/PheWAS-cluster) |
+| 8 hard nulls | no effect | adult BMI on childhood and inborn traits, on some of which its variants do act (Darrous and others) |
+| 45 others | unknown | BMI on other traits (Darrous and others) |
+
+Apart from the 78 and the 67, these labels were given by a language model and not by the authors.
+Pairs share traits and variants, so binomial errors would be too small. The prior of `mixture` was
+chosen on these pairs, which favours it.
+
+## Simulations
+
+`python -m benchmarks.which_method` writes this page. Each cell has {count} replicates, and every
 method ran with its defaults on the same ones. [Simulation studies](simulate.md) defines the
 designs. To check the methods on your own instruments, use `mendelax simulate --like TABLE`.
+The prior of `mixture` was chosen with other replicates of most of these designs, but not of those
+marked †. With two exposures, the figures are for the first.
 
 The Monte Carlo error of a coverage is {near:.3f} near 0.95, and at most {most:.3f}. That of an
-RMSE is typically {rmse_error:.0%} of it. The oracle is IVW on the truly valid variants.
+RMSE is about {rmse_error:.0%} of it. The oracle is IVW on the truly valid variants.
 `cause` needs a whole genome, which [two designs](cause.md#in-simulations) have.
 {absent}
 
@@ -86,18 +131,6 @@ This is the false-positive rate where θ = 0, and otherwise the power. Bias also
 
 {rejection}
 
-## The mixture posterior against its aim
-
-The aim is coverage from 0.92 to 0.98, with an RMSE within {target} times the best method's.
-It has that coverage in {covers} of {cells} cells, that RMSE in {precise}, and both in {both}.
-
-The other prior below makes π uniform and τ = 0.5σu⁵. It was the most promising of 22 tried on the
-designs marked *, with another seed; the rest are held out. Its figures come from reweighting the
-same posterior draws. Each entry is coverage, RMSE and rejection.
-[The mixture's page](mixture.md#evidence) says why it is not the default.
-
-{priors}
-
 ## The cells
 
 Run one with `mendelax simulate DESIGN --set KEY=VALUE ...`.
@@ -106,29 +139,13 @@ Run one with `mendelax simulate DESIGN --set KEY=VALUE ...`.
 """
 
 
-def other_prior(draws):
-    """Its density relative to the default prior's. The floors bound the weights."""
-    return np.maximum(draws["draws/u_tau"], 1e-3) ** -0.4 / np.maximum(draws["draws/pi"], 0.02)
-
-
-def reweighted(fits, truth):
-    ends = []
-    for fit, value in zip(fits, truth, strict=True):
-        if fit is not None:
-            order = np.argsort(fit["draws/theta"])
-            total = np.cumsum((fit["weights"] * other_prior(fit))[order])
-            places = np.searchsorted(total / total[-1], [0.5, 0.025, 0.975])
-            ends.append([*fit["draws/theta"][order][places], value])
-    return accuracy(*np.transpose(ends))
-
-
 def summary(cell, scores, kept):
     values = {key: each[kept] for key, each in scores.values.items()}
     return cell.summarise(values)[0] if kept.any() else {}
 
 
 def run_cell(design, settings, methods, count):
-    """What `simulate` does, but keeping the mixture's draws."""
+    """What `simulate` does, but with each method's own defaults."""
     settings = dict(each.split("=") for each in settings.split())
     run = Run("simulate", RunOptions(settings=settings))
     registry, engine = run.registry, run.engine
@@ -140,22 +157,16 @@ def run_cell(design, settings, methods, count):
     [cell] = study.cells
     batch = generate(cell, range(count), engine)
     accepted = cell.methods(plain, batch.sets.columns)
+
+    def fit(method, sets, only=None):
+        return Fitter.plan(name, method, sets, engine, "auto", {}, only).run(sets)
+
     for name in (name for name in methods if name in accepted):
-        kept = []
-
-        def fit(method, sets, only=None, name=name, kept=kept):
-            fitter = Fitter.plan(name, method, sets, engine, "auto", {}, only)
-            kept.append(fitter.run(sets, detail=name == "mixture"))
-            return kept[-1]
-
         scores = cell.assess(name, accepted[name], batch, fit)
-        row, ok = summary(cell, scores, ~scores.failed), ~scores.failed & ~scores.flagged
-        row |= {"ok": ok.sum(), "ok_coverage": summary(cell, scores, ok).get("coverage")}
-        yield {"method": name, "failed": scores.failed.sum(), "flagged": scores.flagged.sum()} | row
-        if name == "mixture":
-            yield {"method": "other prior"} | reweighted(
-                kept[0].detail, batch.truth["theta"].ravel()
-            )
+        every, ok = summary(cell, scores, ~scores.failed), ~scores.failed & ~scores.flagged
+        row = {"method": name} | {key: every[key] for key in ("coverage", "rmse", "rejection")}
+        row |= {"failed": scores.failed.sum(), "flagged": scores.flagged.sum(), "ok": ok.sum()}
+        yield row | {"ok_coverage": summary(cell, scores, ok).get("coverage")}
 
 
 def markdown(rows):
@@ -188,25 +199,26 @@ def by_method(table, fails):
     )
 
 
-def beside_other_prior(table):
-    rows = table.filter(pl.col("method").is_in(["mixture", "other prior"])).to_dicts()
-    entry = "{coverage:.2f}, {rmse:.3f}, {rejection:.2f}".format_map
-    return [
-        {"Cell": ours["Cell"] + " *" * (ours["design"] in TUNED_ON)}
-        | {"Default prior": entry(ours), "Other prior": entry(other)}
-        for ours, other in zip(rows[::2], rows[1::2], strict=True)
+def real_table():
+    table = pl.read_csv(real_pairs.SUMMARY, separator="\t")
+    order = real_pairs.METHODS.split(",")
+    rows = sorted(table.to_dicts(), key=lambda row: order.index(row["method"]))
+    shown = [
+        {"Method": row["method"]}
+        | {title: f"{row[key]:.2f}" for key, title in REAL_COLUMNS.items()}
+        for row in rows
     ]
+    gaps = [f"`{row['method']}` {row['no_interval']}" for row in rows if row["no_interval"]]
+    unfitted = f"Pairs left out for having no interval: {', '.join(gaps)}." if gaps else ""
+    return {"real": markdown(shown), "unfitted": unfitted}
 
 
 def page(results):
     count = results["replicates"][0]
     near = (0.95 * 0.05 / count) ** 0.5
     best = pl.col("rmse").filter(pl.col("method") != "oracle").min().over("Cell")
-    table = results.filter(pl.col("method") != "other prior").with_columns(
-        ratio=pl.col("rmse") / best
-    )
+    table = results.with_columns(ratio=pl.col("rmse") / best)
     fails, precise = pl.col("coverage") < 0.95 - 3 * near, pl.col("ratio") <= RMSE_TARGET
-    mixture, covers = table.filter(method="mixture"), pl.col("coverage").is_between(*TARGET)
     offered = [name for name, entry in registry_with().methods.items() if hasattr(entry.item, "mr")]
     absent = [f"`{name}`" for name in offered if name not in table["method"]]
     return TEXT.format(
@@ -214,7 +226,7 @@ def page(results):
         near=near,
         most=0.5 / count**0.5,
         floor=0.95 - 3 * near,
-        rmse_error=(table["rmse_mcse"] / table["rmse"]).median(),
+        rmse_error=(2 * count) ** -0.5,
         absent=f"Not run here: {', '.join(absent)}." if absent else "",
         target=RMSE_TARGET,
         summary=markdown(by_method(table, fails).to_dicts()),
@@ -222,11 +234,7 @@ def page(results):
         unflagged=without_flagged(table),
         rmse=wide(table, "rmse", 3, precise & (pl.col("method") != "oracle")),
         rejection=wide(table, "rejection", 2, pl.lit(False)),
-        cells=mixture.height,
-        covers=mixture.filter(covers).height,
-        precise=mixture.filter(precise).height,
-        both=mixture.filter(covers & precise).height,
-        priors=markdown(beside_other_prior(results)),
+        **real_table(),
         commands=markdown(
             {"Cell": label(design, words), "Settings": f"`{settings}`"}
             for design, settings, words in CELLS
@@ -238,33 +246,31 @@ def label(design, words):
     return f"`{design}`: {words}"
 
 
-def study(methods, count, path):
-    """Only what the file at `path` lacks is run, and added to it."""
-    rows = pl.read_csv(path, separator="\t").to_dicts() if path and path.exists() else []
-    rows = [row for row in rows if row["replicates"] == count]
-    for design, settings, words in CELLS:
-        about = {"Cell": label(design, words), "design": design, "replicates": count}
-        done = {row["method"] for row in rows if row["Cell"] == about["Cell"]}
-        wanted = [name for name in methods if name not in done]
-        rows += [about | row for row in run_cell(design, settings, wanted, count)]
-        if path:
-            pl.DataFrame(rows, infer_schema_length=None).write_csv(path, separator="\t")
-        print(about["Cell"], flush=True)
-    order = [*methods, "other prior"]
-    rows = [
-        row
-        for design, _, words in CELLS
-        for name in order
-        for row in rows
-        if (row["Cell"], row["method"]) == (label(design, words), name)
+def study(again, count):
+    """Run the methods in `again` and whatever the results lack, saving after each fit."""
+    rows = pl.read_csv(RESULTS, separator="\t").to_dicts() if RESULTS.exists() else []
+    kept = (row for row in rows if row["replicates"] == count and row["method"] not in again)
+    found = {(row["Cell"], row["method"]): row for row in kept}
+    order = [
+        (label(design, words), name) for design, _, words in CELLS for name in METHODS.split(",")
     ]
-    return pl.DataFrame(rows, infer_schema_length=None)
+
+    def table():
+        return pl.DataFrame([found[key] for key in order if key in found], infer_schema_length=None)
+
+    for design, settings, words in CELLS:
+        cell = label(design, words)
+        wanted = [name for name in METHODS.split(",") if (cell, name) not in found]
+        for row in run_cell(design, settings, wanted, count):
+            found[cell, row["method"]] = {"Cell": cell, "replicates": count} | row
+            table().write_csv(RESULTS, separator="\t", float_precision=4)
+        print(cell, flush=True)
+    return table()
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--replicates", type=int, default=100)
-    parser.add_argument("--method", default=METHODS)
-    parser.add_argument("--results", type=Path, help="a TSV file to keep them in, and resume from")
+    parser.add_argument("--method", default="", help="to run again")
     options = parser.parse_args()
-    PAGE.write_text(page(study(options.method.split(","), options.replicates, options.results)))
+    PAGE.write_text(page(study(options.method.split(","), options.replicates)))

@@ -34,7 +34,9 @@ def class_densities(p, data, errors=None):
     true = (data["true_mean"] + p["z_shrinkage"][:, None] * data["true_doubt"]) @ axes.T
     covariance = axes * data["true_variance"][:, None] @ axes.T
     leak = np.linalg.solve(errors[:-1, :-1], errors[:-1, -1])
-    growth, tau, sigma = (p[name][:, None] for name in ("growth", "tau", "sigma"))
+    growth, linearity, tau, sigma = (
+        p[name][:, None] for name in ("growth", "linearity", "tau", "sigma")
+    )
     size = (1 - growth) * np.median(sy) / sy + growth * (data["strength"] ** 2).mean(axis=1)
 
     def along(slope):
@@ -47,8 +49,8 @@ def class_densities(p, data, errors=None):
         return law.pdf(data["by"], *shape, loc=mean * sy, scale=variance**0.5 * sy)
 
     mean, variance = along(p["theta"])
-    shift = sigma * ((1 - growth) * (p["rho"] @ data["signs"].T))
-    shift += sigma * growth * (p["rho"] @ data["strength"].T)
+    shift = sigma * ((1 - linearity) * (p["rho"] @ data["signs"].T))
+    shift += sigma * linearity * (p["rho"] @ data["strength"].T)
     scatter = sigma**2 * (1 - (p["rho"] ** 2).sum(axis=1, keepdims=True)) * size
     return np.array(
         [

@@ -202,8 +202,8 @@ def _pull(found: Parameters) -> Array:
 
 def _classes(p: Parameters, row: Row) -> tuple[_Class, _Class, _Class, _Class]:
     """The valid class, the cluster, the pleiotropic class and the outliers."""
-    width, growth = range(len(row["reach"])), p["growth"]
-    size = row["rarity"] + growth * ((row["strength"] ** 2).mean() - row["rarity"])
+    width = range(len(row["reach"]))
+    size = row["rarity"] + p["growth"] * ((row["strength"] ** 2).mean() - row["rarity"])
     noise = 1 - (row["leak"] ** 2).sum() + p["tau"] ** 2 * size
     true = [row["true_mean"][k] + p[f"shrinkage{k}"] * row["true_doubt"][k] for k in width]
 
@@ -216,10 +216,8 @@ def _classes(p: Parameters, row: Row) -> tuple[_Class, _Class, _Class, _Class]:
         return mean, noise + sum(net[k] ** 2 * row["true_variance"][k] for k in width)
 
     mean, variance = along([p[f"slope{i}"] for i in width])
-    shift = sum(
-        p[f"shift{i}"] * (row["signs"][i] + growth * (row["strength"][i] - row["signs"][i]))
-        for i in width
-    )
+    signs, excess = row["signs"], row["strength"] - row["signs"]
+    shift = sum(p[f"shift{i}"] * (signs[i] + p["linearity"] * excess[i]) for i in width)
     return (
         _Class(p["valid_share"], mean, variance),
         _Class(p["cluster_share"], *along([p[f"slope{i}"] + p[f"offset{i}"] for i in width])),

@@ -28,8 +28,9 @@ class Pattern(NamedTuple):
         cluster: The logit of its size, relative to the largest that it may have.
         tau: The log SD of the pleiotropy that every variant has, in outcome standard errors.
         sigma: The log size of a pleiotropic variant's own, in SDs of that pleiotropy plus error.
-        growth: The logit of how far pleiotropy is proportional to the effect on the exposure.
+        growth: The logit of how far pleiotropy's variance grows with the effect on the exposure.
         rho: Of the part of σ that follows the exposure: its limit, and how hard it is pushed there.
+        linearity: How far that part is proportional to the effect, and not just to its sign.
     """
 
     probability: float
@@ -37,6 +38,7 @@ class Pattern(NamedTuple):
     sigma: tuple[float, float]
     growth: tuple[float, float]
     rho: tuple[float, float]
+    linearity: float
     outliers: tuple[float, float] = (-10, 0.5)
     cluster: tuple[float, float] = (-8, 0.5)
     tau: tuple[float, float] = (-4, 0.5)
@@ -54,9 +56,10 @@ PATTERNS = {
         sigma=(1.8, 0.75),
         growth=(-2, 2),
         rho=(1, 1.2),
+        linearity=0.2,
     ),
     "diffuse": Pattern(
-        0.64,
+        0.65,
         outliers=(-4.4, 0.9),
         pleiotropic=(-1.7, 0.8),
         cluster=(-2.6, 1.4),
@@ -64,6 +67,7 @@ PATTERNS = {
         sigma=(0.1, 0.45),
         growth=(-0.5, 1.2),
         rho=(1, 0.1),
+        linearity=0.4,
     ),
     "clustered": Pattern(
         0.1,
@@ -72,12 +76,23 @@ PATTERNS = {
         sigma=(0.6, 0.55),
         growth=(4, 1),
         rho=(1, 30),
+        linearity=1,
     ),
     "directional": Pattern(
-        0.1, pleiotropic=(-0.1, 0.6), sigma=(0.65, 0.45), growth=(-2, 1.5), rho=(0.82, 20)
+        0.1,
+        pleiotropic=(-0.1, 0.6),
+        sigma=(0.65, 0.45),
+        growth=(-2, 1.5),
+        rho=(0.82, 20),
+        linearity=0.2,
     ),
     "confounded": Pattern(
-        0.08, pleiotropic=(1.15, 0.3), sigma=(0.8, 0.25), growth=(1, 1.5), rho=(0.86, 20)
+        0.07,
+        pleiotropic=(1.2, 0.3),
+        sigma=(0.8, 0.22),
+        growth=(-6, 0.5),
+        rho=(0.86, 20),
+        linearity=1,
     ),
 }
 SCALARS = ("pattern", "outliers", "pleiotropic", "cluster", "tau", "sigma", "growth")
@@ -87,13 +102,13 @@ def pleiotropy(p: Parameters) -> Parameters:
     """The classes' shares and sizes, from the standard normal variables named `z_...`.
 
     Returns:
-        The four shares; `tau`, `sigma` and `growth`; and with a value for each exposure, `rho` and
+        The four shares; `tau`, `sigma`, `growth` and `linearity`; and for each exposure, `rho` and
         the cluster's `offset`. Sizes are in outcome standard errors.
     """
     edges = ndtri(np.cumsum([each.probability for each in PATTERNS.values()])[:-1])
 
     def chosen(name: str) -> list[Array]:
-        table = np.array([getattr(each, name) for each in PATTERNS.values()])
+        table = np.vstack([getattr(each, name) for each in PATTERNS.values()])
         beyond = [p["z_pattern"] > edge for edge in edges.tolist()]
         return [jnp.select(beyond[::-1], column[:0:-1], column[0]) for column in table.T.tolist()]
 
@@ -117,6 +132,7 @@ def pleiotropy(p: Parameters) -> Parameters:
         "tau": tau,
         "sigma": sigma,
         "growth": jax.nn.sigmoid(normal("growth")),
+        "linearity": chosen("linearity")[0],
         "rho": limit * pushed * lax.rsqrt(1 + (pushed**2).sum()),
         "offset": sigma * p["z_offset"] / len(pushed) ** 0.5,
     }
