@@ -10,6 +10,7 @@ from pathlib import Path
 import polars as pl
 from tabulate import tabulate
 
+from benchmarks import real_pairs
 from mendelax.kernel.replicates import generate
 from mendelax.plugins.simulate.plan import SimulationPlan
 from mendelax.runtime.catalogue import registry_with
@@ -74,13 +75,15 @@ The data belong to others, and are not distributed with mendelax.
 Width is that of the 95% interval over IVW's, at the median. Flagged fits count like the rest, and
 the last column is their share of all pairs. {unfitted}
 
-| Pairs | Truth | From |
-|---|---|---|
-| 81 nulls | no effect | 78 of diseases and risk factors on hair colour and tanning (the negative controls of Xie, Zhang, Wang and Wu; ChongWuLab/CARE), and 3 of CRP on heart disease (Zhao and others, 2020; qingyuanzhao/mr.raps) |
-| 74 of the same trait | 1 | 67 traits in two halves of UK Biobank (Sadreev and others, 2021; isadreev/UKBB_replication), and 7 from Zhao and others |
-| 29 established effects | not zero | 20 of BMI and lipids from Zhao and others, and 9 of BMI from Darrous and others (2024; LizaDarrous/PheWAS-cluster) |
-| 8 hard nulls | no effect | adult BMI on childhood and inborn traits, on some of which its variants do act (Darrous and others) |
-| 45 others | unknown | BMI on other traits (Darrous and others) |
+- **81 nulls.** 78 are diseases and risk factors on hair colour and tanning, the negative controls
+  of Xie, Zhang, Wang and Wu (ChongWuLab/CARE). Three are CRP on heart disease, from Zhao and others
+  (2020; qingyuanzhao/mr.raps).
+- **74 pairs of the same trait,** whose effect is 1. 67 are two halves of UK Biobank, from Sadreev
+  and others (2021; isadreev/UKBB_replication), and seven are from Zhao and others.
+- **29 established effects** of BMI and lipids: 20 from Zhao and others, and nine from Darrous and
+  others (2024; LizaDarrous/PheWAS-cluster).
+- **8 hard nulls** from Darrous and others: adult BMI on childhood and inborn traits, on some of
+  which its variants do act. Another 45 of their pairs have no known answer.
 
 Apart from the 78 and the 67, these labels were given by a language model and not by the authors.
 Pairs share traits and variants, so binomial errors would be too small. The prior of `mixture` was

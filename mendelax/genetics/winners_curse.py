@@ -233,7 +233,7 @@ def true_effects(data: Data) -> TrueEffects:
         heights, shift = _selected_scales(
             squares, list(signals), list(on_exposures), data["cut"], _TAIL_GRID, _WIDE_SCALES
         )
-        total = sum(heights)
+        total = functools.reduce(jnp.add, heights)
         fit = jnp.where(data.mask, jnp.log(total) + shift, 0).sum(axis=-1)
         weights = jax.nn.softmax(fit - _SD_GRID[:, None] ** 2 / 2, axis=(0, 1))
 

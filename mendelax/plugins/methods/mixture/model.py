@@ -132,7 +132,7 @@ class Mixture(Model):
     def parameters(self, data: Data) -> dict[str, Prior]:
         each = priors.Normal(jnp.zeros_like(data["reach"]), 1.0)
 
-        def crowd_slope(p: Parameters) -> Prior:
+        def crowd_slope(p: Parameters) -> priors.ProperPrior:
             return priors.Normal(_pull(pleiotropy(p)) / data["reach"], data["theta_scale"])
 
         return (
