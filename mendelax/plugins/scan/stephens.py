@@ -13,6 +13,7 @@ from jaxtyping import Float
 
 from mendelax.errors import InputError
 from mendelax.kernel.data import Data
+from mendelax.kernel.devices import on_cpu
 from mendelax.kernel.estimator import Estimate, Estimator
 from mendelax.kernel.settings import require
 from mendelax.plugins.scan import factors
@@ -215,7 +216,7 @@ def _relative_factors(hits: Columns, sigma: np.ndarray) -> Float[np.ndarray, "te
     """The Bayes factor of each effect size and partition, over the hit's largest."""
     traits = hits["z"].shape[1]
     correlation = np.moveaxis(hits["correlation"].reshape(-1, traits, traits), 0, -1)
-    with jax.enable_x64(True):
+    with on_cpu():
         arguments = hits["z"].T, correlation, hits["n"], hits["variance"], sigma
         sets = np.asarray(jax.jit(factors.log_factors_of_all_sets)(*arguments)).swapaxes(0, 1)
     partitions = partitions_of(traits)
