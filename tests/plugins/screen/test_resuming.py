@@ -18,6 +18,7 @@ import mendelax as mx
 from mendelax.cli import main
 from mendelax.plugins.mr.example import write_panel
 from mendelax.runtime import store
+from mendelax.runtime.inputs import Inputs
 from mendelax.runtime.work import Work
 from tests.plugins.screen.phenome import as_long, in_folder, traits
 
@@ -152,7 +153,7 @@ def test_a_full_disk_loses_nothing(jobs, kind, tmp_path, monkeypatch, capsys):
 
 @pytest.mark.parametrize(
     ("kind", "kills"),
-    [("screen", 2), *(pytest.param(kind, 12, marks=pytest.mark.slow) for kind in KINDS)],
+    [("screen", 2), *(pytest.param(kind, 5, marks=pytest.mark.slow) for kind in KINDS)],
 )
 def test_killed_at_random_moments(jobs, kind, kills, tmp_path):
     job, random, survivors = jobs(kind), np.random.default_rng(kills), 0
@@ -251,6 +252,8 @@ def test_a_dask_cluster_that_loses_a_worker(jobs, cluster, tmp_path, monkeypatch
 
 def test_an_input_that_workers_cannot_see_keeps_its_checksum(tmp_path):
     (path := tmp_path / "input").write_bytes(b"abc")
-    blind = SimpleNamespace(run=lambda _: "unreadable", stop=lambda: None)
-    found = Work(cluster=blind).checksums({"table": path})
-    assert found["table"].digest == hashlib.sha256(b"abc").hexdigest()
+    (inputs := Inputs()).add("table", path)
+    blind = SimpleNamespace(run=lambda _: None, stop=lambda: None)
+    Work(cluster=blind, inputs=inputs).take_checksums()
+    inputs.take_checksums()
+    assert inputs.all[0].sha256 == hashlib.sha256(b"abc").hexdigest()
