@@ -16,7 +16,7 @@ from mendelax.errors import InputError, as_stop
 from mendelax.findings import Finding
 from mendelax.genetics.formats import Format
 from mendelax.io.cells import MISSING
-from mendelax.io.files import BESIDE_DATA, file_behind, natural_order, part_named
+from mendelax.io.files import BESIDE_DATA, file_behind, natural_order, part_named, printable
 from mendelax.io.gwas.by_trait import Label, spelling
 from mendelax.io.gwas.options import GwasOptions
 from mendelax.io.gwas.reading import Hints, choose_reading, hints_for, recogniser
@@ -159,7 +159,7 @@ def distinct_names(names: Sequence[str], paths: Sequence[Path | None]) -> list[s
 
     def by_path(depth: int, k: int, _: str) -> str:
         path = paths[k]
-        return beside_file(names[k], "/".join(path.parts[-depth:]) if path else names[k])
+        return beside_file(names[k], printable("/".join(path.parts[-depth:])) if path else names[k])
 
     return distinguished(names, partial(by_path, 1), partial(by_path, 2))
 
@@ -209,7 +209,7 @@ def _from_row(
         hints = hints_for(replace(options, **said), side, 0, 1)
         region = parse_region(row["region"]) if "region" in row else None
     except InputError as error:
-        where = manifest.path or "The manifest"
+        where = printable(manifest.path or "The manifest")
         raise InputError(f"{where}, data row {number}: {error}", error.code) from None
     return TraitSource(
         row["file"], hints, {"": Place(region, row.get("gene"))}, manifest=manifest.table

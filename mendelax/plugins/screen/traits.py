@@ -11,6 +11,7 @@ import polars as pl
 from mendelax.errors import InputError, as_stop
 from mendelax.findings import Finding, Findings, note
 from mendelax.genetics.formats import Format
+from mendelax.io.files import printable
 from mendelax.io.gwas.by_trait import ByTrait, Label
 from mendelax.io.gwas.options import GwasOptions
 from mendelax.io.gwas.scans import Pass, Scan
@@ -117,7 +118,8 @@ def traits_in(table: pl.DataFrame) -> list[ScreenTrait]:
 
 def finding_row(finding: Finding) -> tuple[str, str, str]:
     """Its values of the `FINDING_COLUMNS`."""
-    return finding.code, finding.severity, finding.message
+    # A message may quote a file name that is not UTF-8.
+    return finding.code, finding.severity, printable(finding.message)
 
 
 def note_text(findings: Iterable[Finding]) -> str | None:
@@ -220,7 +222,7 @@ def background_of(whole: Pass, by_trait: ByTrait | None = None) -> pl.DataFrame 
 
 def missing_traits(file: int, source: TraitSource, by_trait: ByTrait) -> list[ScreenTrait]:
     """Those that a manifest asks for, and that the file does not hold."""
-    where = source.path or "The frame"
+    where = printable(source.path or "The frame")
     return [
         ScreenTrait.unread(
             file, name, InputError(f"{where} has no trait called {name}.", "no-such-trait")

@@ -178,6 +178,17 @@ def test_names_stay_distinct_and_stay_text(tmp_path):
     assert list(result.plots()) == ["volcano", "heat-map"]
 
 
+def test_file_names_need_not_be_utf8(tmp_path):
+    name, y = os.fsdecode(b"caf\xe9"), tmp_path / "y"
+    for folder in ("a", name):
+        in_folder({"study": Y["y0"]}, y / "new").joinpath("study.tsv").rename(y / "new" / name)
+        (y / "new").rename(y / folder)
+    (y / f"{name}.txt").write_text("")
+    result = mx.screen(X["x0"], y, out=tmp_path / "out", methods="ivw")
+    assert result.table["outcome"].n_unique() == 3 and result.table["estimate"].count() == 2
+    assert "caf\\xe9.txt" in result.problems["problem"].item()
+
+
 @pytest.mark.parametrize(
     ("options", "words"),
     [
