@@ -51,10 +51,12 @@ def harmonise(rows: pl.DataFrame, action: int, by: Sequence[str] = ()) -> pl.Dat
 
 
 def aligned_frequency(frequency: pl.Expr, sign: pl.Expr) -> pl.Expr:
+    """The frequency of the allele that is counted once `sign` is applied."""
     return pl.when(sign > 0).then(frequency).when(sign < 0).then(1 - frequency)
 
 
 def is_palindrome(effect: pl.Expr, other: pl.Expr) -> pl.Expr:
+    """True for A/T and C/G, whose letters do not show their strand."""
     return (_complement(effect) == other).fill_null(False)
 
 

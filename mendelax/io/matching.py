@@ -130,6 +130,7 @@ def compare_builds(
 
 
 def source_sizes(rows: pl.DataFrame, sources: int) -> list[int]:
+    """The number of rows of each source, for at least so many `sources`."""
     return np.bincount(_with_source(rows)["source"].to_numpy(), minlength=sources).tolist()
 
 

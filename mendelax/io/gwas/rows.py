@@ -90,7 +90,7 @@ class Decoder:
             if len(terms := terms.filter(terms.str.contains(pattern))):
                 raise InputError(
                     f"{self.name} has rows whose {column} is {terms.sort()[0]}. Beside it the "
-                    "additive term is not the variant's marginal effect, which is needed here. Give "
+                    "additive term is not the variant's marginal effect, which is needed. Give "
                     "results from a model with no interaction or dominance term.",
                     "not-marginal",
                 )

@@ -118,6 +118,7 @@ def strong_rows(
 
 
 def strong(study: Study, log_p: float, region: Region | None) -> Pick:
+    """Picks the rows with at least this -log10 p, in the region if there is one."""
     roles, is_strong = _strength_test(study, log_p)
     within = region is not None and "position" in study.reading.sources
 
@@ -173,6 +174,7 @@ def _complete(scan: Scan | None, study: Study) -> Scan:
 
 
 def too_many(study: Study) -> InputError:
+    """For a pass that picks more rows than can be held."""
     return InputError(
         f"{study.name}: over {MOST_PICKED:,} rows were selected, which is the limit. "
         "Lower --p-threshold or give a --region.",

@@ -100,6 +100,7 @@ def commonest_fates(rows: pl.DataFrame, by: str) -> dict[int, str]:
 
 
 def pruning_note(options: GwasOptions) -> Finding:
+    """For instruments that were thinned without a panel."""
     return note(
         "pruned-by-distance",
         "There is no LD panel, so variants were pruned by distance only, keeping the strongest "
@@ -108,6 +109,7 @@ def pruning_note(options: GwasOptions) -> Finding:
 
 
 def flow(variants: pl.DataFrame, selection: Selection) -> tuple[Step, ...]:
+    """How many variants were read, chosen, lost for each reason and used."""
     count = Counter(variants["fate"])
     proxied = f" ({count[fates.PROXIED]:,} through proxies)" if count[fates.PROXIED] else ""
     threshold = selection.rule.threshold

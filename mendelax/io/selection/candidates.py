@@ -153,6 +153,7 @@ def report_pruned_lists(rows: pl.DataFrame, origins: Sequence[Origin], job: Job)
 
 
 def check_region(study: Study, wanted: bool) -> None:
+    """Refuse a region, if one is `wanted`, for a study that does not place its variants."""
     for role in ("position", "chromosome"):
         if wanted and not study.has(role):
             raise _no_column(study, role, "--region")
@@ -168,6 +169,7 @@ def _no_column(study: Study, role: str, purpose: str) -> InputError:
 
 
 def too_long_a_list(study: Study) -> InputError:
+    """For a whole GWAS that has no positions to thin by."""
     return InputError(
         f"{study.name} has over {LONGEST_LIST:,} variants and no positions, so independent "
         "ones cannot be chosen. Give --ld-panel, or a list of instruments already chosen, or name "

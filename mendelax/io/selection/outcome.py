@@ -143,7 +143,7 @@ def _thinned_again(
             f"{found.origin.name} has no usable row for some instruments, so the next strongest "
             f"variants that it has took their place: {listed(variants, 5)}."
         )
-        job.report(analysis, note("instrument-replaced", message, found.origin.name))
+        job.report(analysis, routine("instrument-replaced", message, found.origin.name))
     outcome_fates = {"fate": "fate_y", "reason": "reason_y"}
     gone = [lost, reserves.drop_nulls("fate_y").with_columns(**outcome_fates)]
     parts = (kept.filter(~touched), rivals, *gone)
@@ -195,6 +195,7 @@ def with_panel_signs(
 
 
 def as_in_panel(rows: pl.DataFrame) -> pl.DataFrame:
+    """The candidates under the panel's names, positions and alleles."""
     own = {name: f"{name}_2" for name in (*IDENTITY, "place")}
     return rows.select("key", "analysis", sign="panel_sign", **own)
 
@@ -273,11 +274,13 @@ def _report_outcome(rows: pl.DataFrame, found: Found, job: Job) -> None:
 
 
 def ambiguity_note(rows: pl.DataFrame, options: GwasOptions) -> Finding | None:
-    """Names the variants that only `--harmonise-action 1` would keep."""
+    """Names those rows of a `variants_table` that only `--harmonise-action 1` would keep."""
     dropped = rows.filter(fate=fates.AMBIGUOUS)
     if dropped.is_empty() or options.harmonise_action != INFER_STRAND:
         return None
-    return note(
+    # Most analyses lose a few, which needs no warning.
+    usual = 5 * len(dropped) < rows["mr_keep"].sum()
+    return (routine if usual else note)(
         "strand-ambiguous",
         f"Dropped {len(dropped):,} variants whose alleles could be aligned either way: "
         f"{listed(dropped['variant'].to_list(), 5)} ({dropped['reason'][0]}). If all studies are "
@@ -286,6 +289,7 @@ def ambiguity_note(rows: pl.DataFrame, options: GwasOptions) -> Finding | None:
 
 
 def may_be_correlated(options: GwasOptions) -> bool:
+    """Whether the thinning asked for can leave instruments in LD."""
     return bool(options.correlated) or not options.clump or options.clump_r2 > _USUAL_CLUMP_R2
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -33,6 +33,7 @@ from mendelax.io.selection.candidates import INSTRUMENT_ORDER, select
 from mendelax.io.selection.outcome import ambiguity_note, with_ld, with_outcome
 from mendelax.io.selection.studies import Job, check_filters, open_studies, parse_region
 from mendelax.io.tsv import tsv_files
+from mendelax.options import TableSource
 from mendelax.text_lists import listed
 
 
@@ -105,8 +106,8 @@ class _Direction(NamedTuple):
 
 
 def prepare(
-    exposures: Sequence[Any],
-    outcome: Any,
+    exposures: Sequence[TableSource],
+    outcome: TableSource,
     options: GwasOptions,
     formats: Mapping[str, Format],
     findings: Findings | None = None,

@@ -21,6 +21,7 @@ from mendelax.io.gwas.study import Study, check_usable_for_mr, open_study
 from mendelax.io.harmonise import INFER_STRAND
 from mendelax.io.matching import Judge, Origin, align, compare_builds, frequency_findings
 from mendelax.io.panel import Panel
+from mendelax.options import TableSource
 
 _FILTERS = {
     "min_maf": ("maf", "minor-allele frequency"),
@@ -35,7 +36,8 @@ class Job:
 
     Attributes:
         by_source, refusals: Where each exposure is an analysis of its own, its findings and why it
-            stopped are kept here, by `source`. Otherwise they go to `findings`, and are raised.
+            stopped are kept here, by `source`, without the routine ones. Otherwise they go to
+            `findings`, and a stop is raised.
         backgrounds: If given, it gains a sample of each study that is read through, by trait.
     """
 
@@ -67,7 +69,7 @@ class Job:
             self.refusals.setdefault(source, finding)
         elif self.by_source is None:
             self.findings.add(finding)
-        elif finding not in self.by_source.setdefault(source, []):
+        elif not finding.routine and finding not in self.by_source.setdefault(source, []):
             self.by_source[source].append(finding)
 
     def refuse(self, source: int, message: str, code: str = "no-instruments") -> None:
@@ -98,8 +100,8 @@ class Job:
 
 
 def open_studies(
-    exposures: Sequence[Any],
-    outcome: Any,
+    exposures: Sequence[TableSource],
+    outcome: TableSource,
     options: GwasOptions,
     formats: Mapping[str, Format],
     effects: bool = True,
@@ -123,6 +125,8 @@ def open_trait_files(
 
 
 def with_distinct_traits(studies: list[Study]) -> list[Study]:
+    """Tell apart studies of one trait name, by their files' names."""
+
     def by_file_name(number: int, trait: str) -> str:
         path = studies[number].table.path
         return beside_file(trait, path.name if path else trait)
@@ -140,10 +144,12 @@ def distinguished(names: Sequence[str], *renames: Callable[[int, str], str]) -> 
 
 
 def beside_file(trait: str, file: str) -> str:
+    """A trait's name with its file's, unless that says the same."""
     return file if file.startswith(trait) else f"{trait} ({file})"
 
 
 def parse_region(text: str) -> Region:
+    """The region written as `CHR:FROM-TO`."""
     found = re.fullmatch(r"(\w+):(\d{1,12})[-–](\d{1,12})", re.sub(r"[\s,]", "", text))
     if not found or int(found[2]) > int(found[3]):
         raise InputError(
@@ -168,6 +174,7 @@ def check_filters(studies: Sequence[Study], job: Job) -> None:
 
 
 def unusable_filters(study: Study, options: GwasOptions) -> list[Finding]:
+    """A note for each filter whose column the study lacks."""
     return [
         note(
             "filter-skipped",
@@ -180,6 +187,7 @@ def unusable_filters(study: Study, options: GwasOptions) -> list[Finding]:
 
 
 def with_quality_fates(scan: Scan, options: GwasOptions) -> pl.DataFrame:
+    """The rows of a pass, with a fate for those that fail a quality filter."""
     rows = scan.rows
     for option, (column, words) in _FILTERS.items():
         least = (getattr(options, option) or 0) * ((scan.large_n or 0) if column == "n" else 1)
@@ -206,6 +214,7 @@ class Found:
 
     @classmethod
     def of(cls, study: Study, wanted: pl.DataFrame, job: Job) -> "Found":
+        """Read a study through, for the `names` and `position` of each row of `wanted`."""
         scan = rows_like(study, wanted, job.needs_sizes, job.needs_background(study))
         job.keep_background(study, scan)
         origin = study.origin(scan.seen)

@@ -148,7 +148,7 @@ def test_builds_and_mislabelled_alleles_are_judged_pair_by_pair(tmp_path):
     result = mx.screen(X, y, out=tmp_path, **QUICK)
     assert_as_mr(result.table, X, {name: y[name] for name in list(y)[:2]})
     notes = dict(result.table.filter(exposure="x0", method="ivw")["outcome", "note"].rows())
-    assert "different genome builds" in notes["moved"] and "builds" not in notes["unnamed"]
+    assert "different genome builds" in notes["moved"] and notes["unnamed"] is None
     assert sorted(result.problems["outcome"]) == ["lost", "lost", "mirrored", "mirrored"]
     assert result.table.filter(outcome="mirrored")["status"].str.contains("mislabelled").all()
 
