@@ -53,7 +53,7 @@ class TraitInfo:
     hazard: bool = False
 
 
-class Verdict(NamedTuple):
+class TraitScale(NamedTuple):
     """What one trait's effects proved to be.
 
     Attributes:
@@ -84,7 +84,7 @@ class _Evidence(NamedTuple):
 
 def check_traits(
     rows: pl.DataFrame, traits: Sequence[TraitInfo]
-) -> tuple[pl.DataFrame, list[Verdict]]:
+) -> tuple[pl.DataFrame, list[TraitScale]]:
     """Check and mend the effects of any number of traits, all of whose rows will be used.
 
     Args:
@@ -111,7 +111,7 @@ def check_traits(
     return rows.with_columns(pl.col("beta", "se") / divisors), verdicts
 
 
-def judge_traits(rows: pl.DataFrame, traits: Sequence[TraitInfo]) -> list[Verdict]:
+def judge_traits(rows: pl.DataFrame, traits: Sequence[TraitInfo]) -> list[TraitScale]:
     """The scale of each trait, from rows that have been through `with_statistics`."""
     evidence = _evidence(rows)
     return [_verdict(trait, evidence.get(k, _Evidence())) for k, trait in enumerate(traits)]
@@ -197,7 +197,7 @@ def _summaries() -> list[pl.Expr]:
     return [fields[name].alias(name) for name in _Evidence._fields]
 
 
-def _verdict(info: TraitInfo, evidence: _Evidence) -> Verdict:
+def _verdict(info: TraitInfo, evidence: _Evidence) -> TraitScale:
     name, hints = info.name, info.hints
     findings = _derivation_notes(name, evidence.errors_from)
     suspect = (
@@ -209,7 +209,9 @@ def _verdict(info: TraitInfo, evidence: _Evidence) -> Verdict:
             f"{found}. Which are they? Give {hints.option('columns')} odds_ratio=COLUMN or "
             "beta=COLUMN."
         )
-        return Verdict(CONTINUOUS, 1.0, False, (Finding("ratio-or-beta", "stop", question, name),))
+        return TraitScale(
+            CONTINUOUS, 1.0, False, (Finding("ratio-or-beta", "stop", question, name),)
+        )
     if suspect:
         findings.append(
             note(
@@ -226,7 +228,7 @@ def _verdict(info: TraitInfo, evidence: _Evidence) -> Verdict:
         )
         findings.append(doubt("effects-contradict-p-values", message, name, [info.trait]))
     scale, divisor, said = _scale(info, evidence, evidence.has_ratios or suspect)
-    return Verdict(scale, divisor, suspect, (*findings, *said))
+    return TraitScale(scale, divisor, suspect, (*findings, *said))
 
 
 def _agrees(agreement: float | None) -> bool:

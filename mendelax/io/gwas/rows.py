@@ -256,7 +256,9 @@ def _is_bound(cells: pl.Series) -> pl.Series:
 
 
 def _written_as(column: str, values: tuple[str, ...]) -> pl.Expr:
-    return pl.col(column).cast(pl.String).str.to_uppercase().is_in([v.upper() for v in values])
+    # pandas writes a column of codes as floats if one is missing.
+    text = pl.col(column).cast(pl.String).str.strip_suffix(".0").str.to_uppercase()
+    return text.is_in([value.upper() for value in values])
 
 
 def _step(**columns: pl.Expr) -> Step:

@@ -148,6 +148,7 @@ class _Statistics:
         per_sd = (self._heterozygosity() * (self._column("n") + self.z**2)) ** -0.5
         alone = np.isnan(self.se) & np.isnan(self.beta) & np.isfinite(per_sd)
         self._use(alone, per_sd, FROM_Z_ALONE)
+        self.beta = np.where(alone, self.z * per_sd, self.beta)
         if not (np.isnan(self.se) & np.isfinite(self.beta)).any():
             return
         decimals = self._decimals_of_trait()
@@ -171,15 +172,16 @@ class _Statistics:
         guess = np.clip(self._usual_errors(self.se, self.se > 0)[0], low, high)
         guess = np.where(np.isnan(guess), high, guess)
         self._use(loose & np.isnan(self.se) & np.isfinite(guess), guess, FROM_OTHER_ROWS)
-        self.rough = loose & ~(reliable & (size.high - size.value < self.se))
+        # An effect that is all but zero loses its digits in any file, which harms only its weight.
+        rounding = (size.high - size.value) / self.se
+        self.rough = loose & ~np.where(reliable, rounding < 1, (rounding < 0.1) & ~self.bounded)
 
     def check_derived_errors_and_signs(self) -> None:
-        """An effect must lie in its interval, and have the sign of its z-score."""
-        derived = np.isin(self.way, [_WAYS.index(FROM_INTERVAL), _WAYS.index(FROM_Z)])
-        if derived.any():
-            error = self._error_from_interval()
-            by_z = self.way == _WAYS.index(FROM_Z)
-            error = Span(*np.where(by_z, self._size().over(_as_written(np.abs(self.z))), error))
+        """An effect must fit its p-value, lie in its interval, and have the sign of its z-score."""
+        derived = np.isin(self.way, [_WAYS.index(x) for x in (FROM_INTERVAL, FROM_Z, FROM_Z_ALONE)])
+        if (derived := derived & ~np.isnan(self.log_p)).any():
+            # These were precise to within a third, or they would not have been used.
+            error = Span(self.se, self.se * 2 / 3, self.se * 4 / 3)
             own, implied = self.z_against_p(error)
             objects = derived & (np.maximum(own, implied) > 1.5 * np.minimum(own, implied) + 1.5)
             self.contradictory |= objects

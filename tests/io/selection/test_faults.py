@@ -109,6 +109,16 @@ def test_a_top_hit_with_a_p_value_of_one_is_used_and_doubted():
     assert mx.mr(**files, exposure_columns="p=").table["status"].to_list() == ["ok"]
 
 
+@pytest.mark.parametrize("effects", ["z=z n=n", "beta=b z=z", "OR=or L95=l95 U95=u95"])
+def test_a_p_value_of_one_is_caught_without_a_standard_error(effects):
+    x, y = study_pair()
+    exposure = laid_out(x, f"rsid=id chr=chr pos=pos EA=ea NEA=oa eaf=f p=p {effects}")
+    assert sound(exposure, y)
+    wrong = exposure.with_columns(p=pl.when(rsid="rs101").then(1.0).otherwise("p"))
+    prepared = run(wrong, y)
+    assert "rs101" in ratios(prepared) and codes(prepared, "doubt") == ["statistics-contradict"]
+
+
 def test_the_standard_error_of_an_odds_ratio_is_converted():
     for columns in ({}, {"p": ""}, {"ci_lower": "", "ci_upper": ""}):
         prepared = case("se-of-odds-ratio", outcome_columns=columns)
@@ -126,6 +136,16 @@ def test_odds_ratios_rounded_to_one_are_kept_and_doubted():
     prepared = case("rounded-or-of-one")
     assert len(prepared.pairs[0]) == 6 and ivw(prepared) == pytest.approx((0.02, 0.02), abs=0.004)
     assert codes(prepared, "doubt") == ["standard-error-rough"]
+
+
+def test_a_null_effect_with_four_digits_is_kept_without_a_doubt():
+    x, y = study_pair(size=4)
+    odds_ratios = {
+        "OR": pl.Series([1.0, 1.001, 1.052, 0.9311]),
+        "p": pl.Series([0.99, 0.98, 0.2, 0.07]),
+    }
+    prepared = sound(x, y.drop("beta", "se", "eaf").with_columns(**odds_ratios), harmonise_action=1)
+    np.testing.assert_allclose(prepared.pairs[0].sy, [0.04] * 4, rtol=0.02)
 
 
 @pytest.mark.parametrize("term", ["ADDxage", "DOMDEV"])
