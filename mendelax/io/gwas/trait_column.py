@@ -140,9 +140,9 @@ def with_trait_column(
         InputError: A column may hold traits, or the file has tables under several titles.
     """
     table.check_no_subheadings()
-    sample, option, rows, question = table.sample(), hints.option("columns"), None, None
+    option, rows, question = hints.option("columns"), None, None
     for name in _possible_in_file(table, reading, hints):
-        key, column = _key(name), sample[name]
+        key, column = _key(name), table.sample()[name]
         traits = replace(reading, sources=reading.sources | {"trait": (Part(name),)})
         if column.n_unique() == 1:
             # Other traits may follow one that fills the start of a long file.
@@ -178,7 +178,8 @@ def _possible_in_file(table: Table, reading: Reading, hints: Hints) -> Sequence[
     if reading.column_set or reading.columns(TRAIT_ROLES) or "trait" in hints.columns:
         return []
     used = {*reading.columns(reading.sources), *reading.keep, *reading.flagged}
-    return possible_trait_columns(table.sample(), used)
+    # A screen opens thousands of files for their headers alone, and most have no spare column.
+    return possible_trait_columns(table.sample(), used) if set(table.names) - used else []
 
 
 def _variants(table: Table, reading: Reading) -> pl.DataFrame:
