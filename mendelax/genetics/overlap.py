@@ -21,6 +21,8 @@ _LEAST_QUIET_SHARE = 0.15
 # How far the slope of the smallest effects may lie from that of the largest, as a difference in
 # genetic correlation. So the standard error grows with what polygenic effects could explain.
 _SLOPE_SPREAD = 0.3
+# The same for the shoulders, which may show other effects than the smallest.
+_SHOULDER_SPREAD = 0.15
 _LEAST_POLYGENIC = 0.02
 
 ByPair = Float[np.ndarray, "exposure outcome"]
@@ -136,6 +138,7 @@ def _solve(sums: _Sums, ratio: ByPair) -> tuple[ByPair, ByPair]:
         variance += (_SLOPE_SPREAD * ratio) ** 2
         slope, variance = _update(mean, variance, seen[0], strength[0], noise[0])
         correlation = (outcome[0] - slope * effects[0]) / errors[0]
+    variance = np.maximum(variance, (_SHOULDER_SPREAD * ratio) ** 2)
     spread = BLOCKS * left[0].var(axis=0, ddof=1) + variance * effects[0] ** 2
     return correlation, np.sqrt(spread) / errors[0]
 

@@ -14,7 +14,7 @@ def estimates(**options):
     return [np.diag(each) for each in error_correlations(x, y, IN_ORDER)]
 
 
-@pytest.mark.parametrize("overlap", [0.4, -0.2])
+@pytest.mark.parametrize("overlap", [0.4, -0.3])
 @pytest.mark.parametrize(
     "options", [{}, {"polygenic": 0.5, "rg": 0.6}, {"polygenic": 1, "theta": 0.5}]
 )

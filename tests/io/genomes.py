@@ -6,11 +6,14 @@ import polars as pl
 from tests.io.studies import with_z
 
 
-def z_scores(seed, size, overlap=0.0, polygenic=0.0, rg=0.0, theta=0.0, share=0.2, hits=200):
+def z_scores(
+    seed, size, overlap=0.0, polygenic=0.0, rg=0.0, theta=0.0, share=0.2, hits=200, spread=5
+):
     """The exposure's and the outcome's, for independent variants.
 
     `polygenic` is the mean χ² that small effects add to each trait, through a `share` of the
     variants. A fifth of the large effects on the exposure, the `hits`, have direct effects too.
+    `spread` is the SD of the hits' true z-scores.
     """
     random = np.random.default_rng(seed)
 
@@ -19,7 +22,7 @@ def z_scores(seed, size, overlap=0.0, polygenic=0.0, rg=0.0, theta=0.0, share=0.
 
     x, y = correlated(rg) * (random.random(size) < share) * np.sqrt(polygenic / share)
     strong = random.permutation(size)[:hits]
-    x[strong] += random.normal(0, 5, hits)
+    x[strong] += random.normal(0, spread, hits)
     y[strong[: hits // 5]] += random.normal(0, 3, hits // 5)
     return np.array([x, y + theta * x]) + correlated(overlap)
 

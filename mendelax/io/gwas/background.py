@@ -167,10 +167,11 @@ class Overlaps:
         else:
             code = "no-overlap-found"
             message += "so their samples are taken to be separate."
-        if self.se[at] <= IMPRECISE_OVERLAP:
+        set_aside = not self.used[at] and abs(self.correlation[at]) > max(2 * self.se[at], 0.1)
+        if self.se[at] <= IMPRECISE_OVERLAP and not set_aside:
             return routine(code, message)
         remedy = (
-            "Shared polygenic effects make this imprecise; --ld-scores or --overlap settles it."
+            "Shared polygenic effects leave this in doubt; --ld-scores or --overlap settles it."
         )
         return note("imprecise-overlap", f"{message} {remedy}")
 

@@ -54,6 +54,8 @@ def _answer(effect: Effect) -> str:
         size += ", an odds ratio of {} ({})".format(*interval(*odds_ratios(*lead.interval)))
     remarks = [] if lead.ok else [f"but this fit is flagged ({lead.status})"]
     remarks += [_support(lead, fitted[1:])] if fitted[1:] else []
+    if any(each.worry == "reverse-direction" for each in checks(effect)):
+        remarks.append("by Steiger's test, the effect may run the other way")
     found = f"{lead.method.title} finds {kind} effect of {effect.name}{held}: {size}"
     return "; ".join([found, *remarks]) + "."
 
@@ -339,15 +341,17 @@ def _direction(ivw: MethodEstimate) -> Iterator[Check]:
         yield Check("Steiger's test", "not done", reason)
         return
     x, y = ivw.effect.exposure_name, data.outcome
-    meaning = f"The variants explain more of {x} than of {y}, as they should."
+    worry, meaning = "", f"The variants explain more of {x} than of {y}, as they should."
     if p >= LEVEL:
+        worry = "direction-in-doubt"
         meaning = f"The variants explain about as much of {y} as of {x}: the direction is in doubt."
     elif z < 0:
+        worry = "reverse-direction"
         meaning = f"The variants explain more of {y} than of {x}: the effect may run the other way."
     if data.binary_outcome or data.binary_exposures[0]:
         meaning += " Steiger's test treats a binary trait as continuous, so it is a rough guide."
     result = f"z = {number(z)}, {p_equals(p)}"
-    yield Check("Steiger's test", result, meaning, "direction-in-doubt" * (z < 0 or p >= LEVEL))
+    yield Check("Steiger's test", result, meaning, worry)
 
 
 def _influence(ivw: MethodEstimate) -> Iterator[Check]:

@@ -46,6 +46,11 @@ def test_only_a_conflict_that_changes_the_conclusion_is_a_disagreement(intervals
     )
 
 
+def test_the_answer_says_when_the_effect_may_run_the_other_way():
+    fit = run(PAIRS, "IVW", 0.5, steiger_z=-5.0, steiger_p_value=1e-6)
+    assert answers(Analysis(PAIRS, [fit], ivw=fit))[0].endswith("may run the other way.")
+
+
 def test_a_method_without_an_estimate_does_not_lead():
     assert answers(analysis((np.nan, np.nan, "too few"), (0.5, 0.1)))[0].startswith("B finds")
 

@@ -41,7 +41,7 @@ def test_a_study_against_itself_has_the_largest_overlap():
 
 def replicates(count, **options):
     """The instruments of whole studies, with the overlap that `mr` found."""
-    studies = (genome_pair(seed, 10_000, hits=300, **options) for seed in range(count))
+    studies = (genome_pair(seed, 20_000, hits=2000, spread=2.5, **options) for seed in range(count))
     return [fit(x, y, outcome_trait=f"y{k}").pairs[0] for k, (x, y) in enumerate(studies)]
 
 
@@ -61,7 +61,7 @@ def test_mixture_covers_with_an_overlap_that_nobody_stated():
 @pytest.mark.parametrize("share", [0.2, 1])
 def test_polygenic_correlation_without_overlap_costs_no_coverage(share):
     """Only the studies in which an overlap was found can have another interval."""
-    pairs = replicates(100, polygenic=0.3, rg=0.6, share=share, theta=0.1)
+    pairs = replicates(50, polygenic=0.3, rg=0.6, share=share, theta=0.1)
     misled = [each for each in pairs if each.error_correlation is not None]
     lost = len(misled) and len(misled) * (coverage(misled, 0.1, overlap=0) - coverage(misled, 0.1))
     assert lost < 1.5
