@@ -35,8 +35,7 @@ _MOVES = "moves it by over half a standard error"
 _MESSAGES = {
     "weak-instruments": f"weak instruments (mean F below {WEAK_F}) bias this method",
     "low-conditional-f": f"weak instruments (conditional F below {WEAK_F}) bias this method",
-    "no-effect-on-exposure": "the instruments show no clear effect on the exposure",
-    "no-separate-effect": "the instruments cannot tell the exposures apart",
+    "no-instrument-effect": "the instruments show no clear effect on the exposure",
     "r2-above-one": "the variants explain over 100% of a trait (r² above 1): check the sample "
     "sizes, the units of the standard errors, and that the variants are independent",
     "sample-overlap": f"sample overlap {_MOVES}",
@@ -86,7 +85,13 @@ class AssumptionChecks:
 
         def flag(found: dict[str, Lanes]) -> None:
             for code, lanes in found.items():
-                results.flag(lanes & fitted, code, _MESSAGES[code])
+                message = _MESSAGES[code]
+                if code == "no-instrument-effect" and self.pairs.n_exposures > 1:
+                    message = "the instruments cannot tell the exposures apart"
+                # A method may have said as much in its own words.
+                for said in [text for text, own in results.codes.items() if own == code]:
+                    lanes = lanes & [said not in status for status in results.status]
+                results.flag(lanes & fitted, code, message)
 
         weak = self._too_weak(traits)
         flag(weak | {"r2-above-one": self._explain_too_much})
@@ -111,8 +116,7 @@ class AssumptionChecks:
         if traits.weak_instruments:
             sizes = self.pairs.sizes[:, None]
             p = chdtrc(np.maximum(sizes - width + 1, 1), conditional * sizes)
-            code = "no-effect-on-exposure" if width == 1 else "no-separate-effect"
-            return {code: (p > _EFFECT_LEVEL).any(axis=1)}
+            return {"no-instrument-effect": (p > _EFFECT_LEVEL).any(axis=1)}
         if width == 1:
             return {"weak-instruments": self._statistic("mean_f")[:, 0] < WEAK_F}
         return {"low-conditional-f": (conditional < WEAK_F).any(axis=1)}
@@ -120,12 +124,14 @@ class AssumptionChecks:
     @cached_property
     def _explain_too_much(self) -> Lanes:
         shares = np.hstack([self._statistic("r2_exposure"), self._statistic("r2_outcome")])
-        return (shares > 1).any(axis=1)
+        return np.asarray((shares > 1).any(axis=1))
 
     @cached_property
     def _overlapping(self) -> Lanes:
         errors = self.pairs.error_correlation
-        return np.zeros(len(self.pairs), bool) if errors is None else errors[:, -1, :-1].any(axis=1)
+        if errors is None:
+            return np.zeros(len(self.pairs), bool)
+        return np.count_nonzero(errors[:, -1, :-1], axis=1) > 0
 
     def _biased(
         self,

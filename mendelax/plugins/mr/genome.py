@@ -19,6 +19,7 @@ from mendelax.io.panel import open_panel
 from mendelax.io.selection.prepare import Prepared, prepare
 from mendelax.io.selection.studies import Job, open_studies, parse_region
 from mendelax.kernel.settings import configure
+from mendelax.options import TableSource
 from mendelax.plugins import coloc, ldsc
 from mendelax.plugins.methods import with_correlated_errors
 from mendelax.plugins.mr.options import MROptions
@@ -46,6 +47,11 @@ class Genome:
             run.inputs.add("ld_scores", scores.files)
         return cls(options, run, scores)
 
+    @property
+    def _files(self) -> tuple[list[TableSource], TableSource]:
+        assert self.options.outcome is not None
+        return self.options.exposures, self.options.outcome
+
     @cached_property
     def job(self) -> Job:
         return Job(self.options.part(GwasOptions), None, self.run.findings)
@@ -53,8 +59,7 @@ class Genome:
     @cached_property
     def studies(self) -> list[Study]:
         """The exposures and, last, the outcome."""
-        files = self.options.exposures, self.options.outcome
-        studies = open_studies(*files, self.job.options, self.run.formats, False)
+        studies = open_studies(*self._files, self.job.options, self.run.formats, False)
         for study in studies:
             self.run.findings.add(*study.findings)
         return studies
@@ -63,8 +68,7 @@ class Genome:
         self, options: GwasOptions, backgrounds: dict[str, pl.DataFrame] | None = None
     ) -> Prepared:
         """The instruments that these options choose."""
-        files = self.options.exposures, self.options.outcome
-        return prepare(*files, options, self.run.formats, self.run.findings, backgrounds)
+        return prepare(*self._files, options, self.run.formats, self.run.findings, backgrounds)
 
     def instruments(self, required: bool) -> tuple[Pairs, Prepared | None]:
         """The instruments with their errors' correlations, and the record of their choice.

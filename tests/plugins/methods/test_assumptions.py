@@ -42,10 +42,10 @@ def test_weak_instruments_reach_every_output(command, tmp_path):
 
 def test_a_method_that_allows_for_weakness_needs_only_some_effect_on_the_exposure():
     result = mx.mr(WEAK, methods="horse")
-    assert "no-effect-on-exposure" in doubts(result)
+    assert "no-instrument-effect" in doubts(result)
     table = pl.read_csv(WEAK).with_columns(betaXse=0.04)
     assert mx.mr(table, methods="ivw").table["mean_f"][0] < 10
-    assert not doubts(mx.mr(table, methods="horse")) & {"no-effect-on-exposure", "weak-instruments"}
+    assert not doubts(mx.mr(table, methods="horse")) & {"no-instrument-effect", "weak-instruments"}
 
 
 @pytest.mark.parametrize(("apart", "expected"), [(0.1, set()), (0.01, {"low-conditional-f"})])
