@@ -85,7 +85,7 @@ class Mixture(Model):
         return 2 + sets.columns["bx"].shape[1]
 
     def preferred_sampler(self) -> SMC:
-        return SMC(efficiency=0.7)
+        return SMC(memory=0.35)
 
     def prepare(self, data: Data) -> Data:
         """Shrink the exposure effects, and put everything in outcome standard errors."""
