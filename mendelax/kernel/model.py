@@ -69,6 +69,7 @@ class Model(Method):
     Attributes:
         point_estimate: The posterior "mean" or "median".
         described_draws: How many draws `describe_row` is averaged over.
+        ess_of: The one quantity whose ESS must be enough in weighted draws, if not all parameters'.
 
     Example:
         ```python
@@ -85,6 +86,7 @@ class Model(Method):
 
     point_estimate: ClassVar[str] = "mean"
     described_draws: ClassVar[int] = 256
+    ess_of: ClassVar[str | None] = None
 
     @abstractmethod
     def parameters(self, data: Data) -> dict[str, Prior]:

@@ -109,7 +109,8 @@ class PosteriorTask(TwoPartTask):
         if draws.chains:
             return summary, {}
         # Weighted draws are checked in the unconstrained coordinates, where tails are lighter.
-        mixed = _by_column(lambda columns: mixing(columns, draws), wanted | {"": draws.positions})
+        checked = values[self.method.ess_of] if self.method.ess_of else draws.positions
+        mixed = _by_column(lambda columns: mixing(columns, draws), wanted | {"": checked})
         summary = {name: each | mixed[name] for name, each in summary.items()}
         return summary, {"least_ess": mixed[""]["ess"].min()}
 

@@ -70,6 +70,8 @@ class Mixture(Model):
     precision: ClassVar[str] = "float32"
     generator: ClassVar[str] = "philox4x32"
     point_estimate: ClassVar[str] = "median"
+    # Classes can swap roles without moving θ, so the other parameters may mix far more slowly.
+    ess_of: ClassVar[str | None] = "theta"
 
     threshold: float | None = None
     exposure_scale: float | None = None
