@@ -73,6 +73,7 @@ nav:
       - tables.md
       - report.md
       - screen.md
+      - mediate.md
       - choosing-a-method.md
       - which-method.md
   - MR methods:

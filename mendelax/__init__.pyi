@@ -41,6 +41,8 @@ from .plugins.fit import fit as fit
 from .plugins.fit import fit_many as fit_many
 from .plugins.ldsc import LdscResult as LdscResult
 from .plugins.ldsc import ldsc as ldsc
+from .plugins.mediate import MediationResult as MediationResult
+from .plugins.mediate import mediate as mediate
 from .plugins.methods.designs.base import MRDesign as MRDesign
 from .plugins.mr import MRResult as MRResult
 from .plugins.mr import demo as demo

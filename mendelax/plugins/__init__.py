@@ -4,6 +4,7 @@
 ANALYSES = (
     "mendelax.plugins.mr",
     "mendelax.plugins.screen",
+    "mendelax.plugins.mediate",
     "mendelax.plugins.coloc",
     "mendelax.plugins.ldsc",
     "mendelax.plugins.scan",

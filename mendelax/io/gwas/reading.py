@@ -97,6 +97,8 @@ class Reading:
 def hints_for(options: FileOptions | TraitFileOptions, side: str, number: int, files: int) -> Hints:
     """What the options say of one of the `files` on a side, counted from 0."""
     said = options.for_file(side, number, files)
+    # Options for a further kind of file, such as a mediator's, say what its own are called.
+    side = said.pop("side", side)
     kind, columns = said.pop("type", None), _column_roles(said.pop("columns") or {}, side)
     return Hints(side, columns=columns, binary=kind and kind == "binary", **said)
 

@@ -7,6 +7,7 @@ from .data import plain_sets as plain_sets
 from .data import traits_of as traits_of
 from .data import usable as usable
 from .data import with_correlated_errors as with_correlated_errors
+from .designs.base import MRDesign as MRDesign
 from .designs.like import KINDS as KINDS
 from .designs.like import Like as Like
 from .designs.template import Template as Template

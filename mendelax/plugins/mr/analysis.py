@@ -64,6 +64,12 @@ def analyse(options: MROptions, run: Run) -> MRResult:
     return result
 
 
+def read_instruments(options: MROptions, run: Run) -> tuple[Pairs, "Prepared | None"]:
+    """The instruments that `mr` would fit and, for GWAS files, the record of their choice."""
+    genome = Genome.of(options, run) if options.table is None else None
+    return _instruments(options, run, genome, required=True)
+
+
 def _helpers(options: MROptions, run: Run) -> dict[str, type[Method] | type[Like]]:
     """What this run uses besides its methods, and so takes settings for."""
     used = {"ldsc": options.ld_scores, "coloc": options.region}

@@ -1,0 +1,2 @@
+from .command import mediate as mediate
+from .result import MediationResult as MediationResult
