@@ -15,7 +15,7 @@ from mendelax.findings import Finding, note, routine
 from mendelax.genetics.formats import Format, Part
 from mendelax.io.cells import decimal_mark
 from mendelax.io.files import ends_mid_line, short_name
-from mendelax.io.gwas.checks import BINARY, TraitInfo, judge_traits
+from mendelax.io.gwas.checks import BINARY, TraitInfo, TraitScale, judge_traits
 from mendelax.io.gwas.reading import Facts, Hints, Reading, choose_reading, pick_a_trait, recogniser
 from mendelax.io.gwas.rows import TRAIT_ROLES, Decoder
 from mendelax.io.gwas.trait_column import with_trait_column
@@ -312,25 +312,35 @@ def _trait_info(raw: pl.DataFrame, decoder: Decoder, hints: Hints, trait: str) -
     return TraitInfo(decoder.name, trait, hints, binary, reading.linear, hazard)
 
 
-def scale_of_trait(study: Study, name: str, rows: pl.DataFrame) -> tuple[str, float, list[Finding]]:
-    """From rows of one trait in a long file: its scale, a factor for its effects, and findings.
+def scales_of_traits(
+    study: Study, names: Mapping[int, str], rows: pl.DataFrame
+) -> dict[int, TraitScale | InputError]:
+    """Judge some traits of a long file, each by its own rows.
 
-    Raises:
-        InputError: Its effects seem not to be of the kind that the file's first rows hold.
+    Args:
+        study: The file.
+        names: The traits, by the number in the rows' column `source`.
+        rows: As the study's decoder gives them.
+
+    Returns:
+        Each one's scale, whose divisor takes the place of the decoder's; or an error, if its
+        effects seem not to be of the kind that the file's first rows hold.
     """
-    applied = study.decoder.divisor
-    rows = rows.with_columns(pl.col("beta", "se") * applied, source=0)
-    [verdict] = judge_traits(rows, [replace(study.info, name=name, trait=name)])
-    said = [each for each in verdict.findings if not each.routine]
-    codes = {each.code for each in said}
-    unlike_the_first = study.taken_for_ratios and "effects-contradict-p-values" in codes
-    if verdict.as_ratios or "ratio-or-beta" in codes or unlike_the_first:
-        raise InputError(
-            f"{study.name} seems to give odds ratios for some traits and betas for others in one "
-            f"column, so the effects of {name} are in doubt. Give odds ratios a column called OR.",
-            "ratio-or-beta",
-        )
-    return verdict.scale, applied / verdict.divisor, said
+    place = pl.col("source").replace_strict(list(names), list(range(len(names))))
+    rows = rows.with_columns(pl.col("beta", "se") * study.decoder.divisor, source=place)
+    traits = [replace(study.info, name=name, trait=name) for name in names.values()]
+    scales: dict[int, TraitScale | InputError] = {}
+    for (source, name), scale in zip(names.items(), judge_traits(rows, traits), strict=True):
+        codes, scales[source] = {each.code for each in scale.findings}, scale
+        unlike_the_first = study.taken_for_ratios and "effects-contradict-p-values" in codes
+        if scale.as_ratios or "ratio-or-beta" in codes or unlike_the_first:
+            scales[source] = InputError(
+                f"{study.name} seems to give odds ratios for some traits and betas for others in "
+                f"one column, so the effects of {name} are in doubt. Give odds ratios a column "
+                "called OR.",
+                "ratio-or-beta",
+            )
+    return scales
 
 
 def _columns_in_use(raw: pl.DataFrame, decoder: Decoder) -> dict[str, str]:

@@ -15,7 +15,7 @@ from mendelax.io.files import printable
 from mendelax.io.gwas.by_trait import ByTrait, Label
 from mendelax.io.gwas.options import GwasOptions
 from mendelax.io.gwas.scans import Pass, Scan
-from mendelax.io.gwas.study import Study, check_usable_for_mr, open_study, scale_of_trait
+from mendelax.io.gwas.study import Study, check_usable_for_mr, open_study, scales_of_traits
 from mendelax.io.matching import Origin
 from mendelax.io.panel import Panel, open_panel
 from mendelax.io.selection.studies import Job, unusable_filters, with_quality_fates
@@ -253,15 +253,16 @@ def _on_own_scales(
     traits: Mapping[int, ScreenTrait], rows: pl.DataFrame, study: Study
 ) -> tuple[dict[int, ScreenTrait], pl.DataFrame]:
     """A long file may mix kinds of trait, so its first rows do not speak for all."""
-    judged = dict(traits)
-    for (source,), own in rows.group_by("source").head(_ROWS_TO_JUDGE).group_by("source"):
+    judged, first = dict(traits), rows.group_by("source").head(_ROWS_TO_JUDGE)
+    names = {source: traits[source].name for source in first["source"].unique()}
+    for source, found in (scales_of_traits(study, names, first) if names else {}).items():
         trait = traits[source]
-        try:
-            scale, factor, findings = scale_of_trait(study, trait.name, own)
-            judged[source] = replace(trait, scale=scale, factor=factor).with_findings(findings)
-        except InputError as error:
-            judged[source] = ScreenTrait.unread(trait.file, trait.name, error)
+        if isinstance(found, InputError):
+            judged[source] = ScreenTrait.unread(trait.file, trait.name, found)
             rows = rows.filter(pl.col("source") != source)
+        else:
+            trait = replace(trait, scale=found.scale, factor=study.decoder.divisor / found.divisor)
+            judged[source] = trait.with_findings(one for one in found.findings if not one.routine)
     return judged, rescaled(rows, judged)
 
 
