@@ -31,8 +31,9 @@ CELL = {"theta": 0.1, "pleiotropy": "balanced", "invalid": 0.4}
 def network(bench, traits):
     """The peer's rate is that of its largest timed network that is no larger."""
     (path := bench.folder / "moments.json").write_text(json.dumps(moments(traits)))
-    fit = partial(mx.network, moments=path, device=bench.device)
-    if ess := bench.command("network", "--moments", path, warm=fit, work=_worst_edge):
+    fit = partial(mx.network, moments=path, preset="published", device=bench.device)
+    arguments = "network", "--moments", path, "--preset", "published"
+    if ess := bench.command(*arguments, warm=fit, work=_worst_edge):
         timed_at = max(each for each in RGM_RATE if each <= traits)
         bench.recorded(f"MR.RGM at {timed_at} traits", ess / RGM_RATE[timed_at], ess)
 

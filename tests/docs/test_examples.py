@@ -50,7 +50,7 @@ def check_scan(folder):
 
 def check_network(folder):
     edges = table(folder / "loop/results.tsv").filter("selected")
-    stated = {("Y1", "Y2"): 0.27, ("Y2", "Y3"): -0.32, ("Y3", "Y1"): 0.18}
+    stated = {("Y1", "Y2"): 0.27, ("Y2", "Y3"): -0.31, ("Y3", "Y1"): 0.18}
     assert column(edges, "estimate", "source", "target") == pytest.approx(stated, abs=0.01)
 
 

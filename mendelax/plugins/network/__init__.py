@@ -1,7 +1,8 @@
 """Causal networks with feedback loops (Ni, Ji and Müller, 2018; Sarkar and Ni, 2025).
 
-`analysis` is the place to start. It reads `Moments` (`inputs`, `moments_file`), samples the `model`
-(`sweep`, `equation`), summarises the `posterior`, `checks` it, and makes the `result`.
+`analysis` is the place to start. It reads `Moments` (`inputs`, `people`, `moments_file`), looks for
+`pleiotropy`, samples the `model` (`sweep`, `equation`), summarises the `posterior`, `checks` it,
+and makes the `result`.
 """
 
 import lazy_loader

@@ -1,6 +1,6 @@
 """From a cohort, second moments or marginal regressions to a fitted network."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import asdict, replace
 
 import numpy as np
@@ -12,13 +12,15 @@ from mendelax.findings import Findings, doubt, note, routine
 from mendelax.genetics.formats import column_key
 from mendelax.kernel.sampler import Sampler
 from mendelax.kernel.settings import check_all_used, configure, option_names, settings_for
-from mendelax.options import FilePath, TableSource, listed_values
+from mendelax.options import listed_values
 from mendelax.plugins.network import checks
-from mendelax.plugins.network.graphs import Motif, motif_matrix
-from mendelax.plugins.network.inputs import MapSource, read_cohort, read_map
-from mendelax.plugins.network.model import Network
+from mendelax.plugins.network.graphs import motif_matrix
+from mendelax.plugins.network.inputs import read_cohort, read_map
+from mendelax.plugins.network.model import PUBLISHED, Network
 from mendelax.plugins.network.moments import Moments
-from mendelax.plugins.network.moments_file import Recipe, read_moments
+from mendelax.plugins.network.moments_file import read_moments
+from mendelax.plugins.network.options import NetworkOptions
+from mendelax.plugins.network.pleiotropy import with_candidates
 from mendelax.plugins.network.posterior import NetworkPosterior, Summary, summarise
 from mendelax.plugins.network.result import NetworkResult
 from mendelax.runtime.run import Run
@@ -33,28 +35,30 @@ _MANUALS_VALUES = {
     "sssl": "sparse",
     "iw": "inverse-wishart",
 }
+# The settings that only one prior reads.
+_NEEDS = {
+    ("prior", "spike-and-slab"): ("nu1", "nu2"),
+    ("errors", "sparse"): ("omega1", "omega2", "varpi", "lam"),
+}
+# An effect outside the map gets a row from this probability up.
+_LEAST_SHOWN = 0.2
 _IN_UNITS = ("estimate", "se", "lower", "upper", "latent")
 _FIRST_COLUMNS = ("probability", "estimate", "se", "lower", "upper", "ess", "status", "selected")
 
 
-def load(
-    cohort: TableSource | np.ndarray | None,
-    roles: Mapping[str, object],
-    moments: FilePath | Mapping[str, object] | None,
-    given_map: MapSource | None,
-    rebuild: Recipe,
-    run: Run,
-) -> tuple[Moments, dict[str, object]]:
-    """Read and check a network's data. The arguments are the options of `network`.
+def load(options: NetworkOptions, run: Run) -> tuple[Moments, dict[str, object]]:
+    """Read and check a network's data.
 
     Returns:
         The data, and the settings that were stored with them.
     """
     stored: dict[str, object] = {}
-    if moments is not None:
-        data, stored = read_moments(moments, given_map, rebuild, run.findings)
+    given_map, rebuild = options.map, options.rebuild
+    if options.moments is not None:
+        data, stored = read_moments(options.moments, given_map, rebuild, run.findings)
     else:
-        data = read_cohort(cohort, roles, run.findings)
+        missing = options.missing or ("drop" if options.preset else "use")
+        data = read_cohort(options.cohort, options.roles, run.findings, missing == "use")
         if given_map is not None and data.names.instruments:
             data = replace(data, instrument_map=read_map(given_map, data.names))
     if given_map is not None and not data.names.instruments:
@@ -66,27 +70,26 @@ def load(
 
 
 def analyse(
-    data: Moments,
-    stored: Mapping[str, object],
-    motifs: Motif | Sequence[Motif] | None,
-    rebuild: Recipe,
-    run: Run,
+    data: Moments, stored: Mapping[str, object], options: NetworkOptions, run: Run
 ) -> NetworkResult:
     """Fit a network and check it.
 
     Args:
         data, stored: What `load` returned.
-        motifs, rebuild: As for `network`.
+        options: Those of the command.
         run: Gives the settings, the sampler and the engine, and takes the findings.
 
     Returns:
         The result, which the run has yet to complete and save.
     """
-    model, sampler = _configured(data, stored, run)
-    asked = [] if motifs is None else listed_values(motifs)
+    model, sampler = _configured(data, stored, PUBLISHED if options.preset else {}, run)
+    data = with_candidates(data, model)
+    model = model.specialise(data.data_set())
+    asked = [] if options.motifs is None else listed_values(options.motifs)
     wanted = {str(each): motif_matrix(each, data.names.traits) for each in asked}
     run.open_folder()
-    fit = NetworkPosterior.sample(data, model, sampler, run.engine, rebuild == "published")
+    as_published = options.rebuild == "published"
+    fit = NetworkPosterior.sample(data, model, sampler, run.engine, as_published)
     run.findings.add(*checks.notes(fit))
     statuses = checks.statuses(fit, run.findings.input_doubts)
     run.findings.add_flagged(*statuses.findings)
@@ -96,8 +99,10 @@ def analyse(
     return result
 
 
-def _configured(data: Moments, stored: Mapping[str, object], run: Run) -> tuple[Network, Sampler]:
-    """The model for these data, and its sampler. The user's settings win over stored ones."""
+def _configured(
+    data: Moments, stored: Mapping[str, object], preset: dict[str, object], run: Run
+) -> tuple[Network, Sampler]:
+    """The model and its sampler. The user's settings win, then stored ones, then the preset."""
     stored, given = _in_our_names(stored), _in_our_names(run.settings)
     sampler = run.sampler_or(ExtendedGibbs())
     check_all_used(given, [("network", Network), (sampler.name, sampler)])
@@ -109,9 +114,9 @@ def _configured(data: Moments, stored: Mapping[str, object], run: Run) -> tuple[
         message = f"The settings {', '.join(ignored)} do not apply and are unused."
         run.findings.add(note("unused-option", message, data.source))
     for_this_input = {"errors": "diagonal"} if data.rebuilt else {}
-    model = configure("network", Network, for_this_input | usable | own)
+    model = configure("network", Network, preset | for_this_input | usable | own)
     _check_settings(model, data, run.findings)
-    return model.specialise(data.data_set()), configure(sampler.name, sampler, given)
+    return model, configure(sampler.name, sampler, given)
 
 
 def _in_our_names(settings: Mapping[str, object]) -> dict[str, object]:
@@ -134,6 +139,11 @@ def _check_settings(model: Network, data: Moments, findings: Findings) -> None:
     if model.select_instruments is not None and not data.names.instruments:
         message = "select_instruments is unused, as no instruments were given."
         findings.add(note("unused-option", message))
+    for (kind, needed), names in _NEEDS.items():
+        changed = [name for name in names if getattr(model, name) != getattr(Network, name)]
+        if changed and getattr(model, kind) != needed:
+            message = f"Without {kind}={needed}, these settings are unused: {', '.join(changed)}."
+            findings.add(note("unused-option", message))
     for ratio in ("nu1", "nu2"):
         if getattr(model, ratio) >= 1 and model.prior == "spike-and-slab":
             message = f"{ratio} is 1 or more, so the spike is no narrower than the slab"
@@ -150,6 +160,10 @@ def _result(
     data, by_equation = fit.data, {"status": statuses.equations[:, None]}
     pairs = ~np.eye(len(data.names.traits), dtype=bool)
     every_covariate = np.ones((len(pairs), len(data.names.covariates)), bool)
+    instruments = fit.instruments | by_equation
+    if data.candidates is not None:
+        instruments["in_map"] = data.allowed
+    shown = data.allowed | (fit.instruments["probability"] >= _LEAST_SHOWN)
     traits = {
         "trait": np.array(data.names.traits, object),
         "sd": data.sd_of("traits"),
@@ -160,14 +174,14 @@ def _result(
     return NetworkResult(
         table=_effects(data, fit.edges | {"status": statuses.edges}, "traits", pairs),
         total_effects=_effects(data, fit.totals | {"status": statuses.totals}, "traits", pairs),
-        instruments=_effects(data, fit.instruments | by_equation, "instruments", data.allowed),
+        instruments=_effects(data, instruments, "instruments", shown),
         covariates=_effects(data, fit.covariates | by_equation, "covariates", every_covariate),
         errors=_errors(fit, statuses),
         traits=frame_of(traits),
         asked_motifs=motifs,
         diagnostics=checks.diagnostics(fit),
         settings=settings,
-        people=data.n,
+        people=data.people or data.n,
         standardised_draws={
             name: fit.draws[name] for name in ("A", "A_included", "log_likelihood")
         },

@@ -19,13 +19,17 @@ from mendelax.plugins.network.graphs import (
     spectral_radii,
     unidentified,
 )
+from mendelax.plugins.network.pleiotropy import misfit
 from mendelax.plugins.network.posterior import NetworkPosterior
 from mendelax.plugins.network.shift import SHIFTED
 from mendelax.report.words import counted, joined, number
 from mendelax.samplers.convergence import halves_gap
 from mendelax.samplers.extended import convergence_doubts
+from mendelax.text_lists import listed
 
 _LEAST_F = 10
+# The chance that a right map is rejected.
+_MAP_TEST_LEVEL = 0.001
 _LARGEST_VARIANCE_RATIO = 5
 _LEAST_ACCEPTANCE = 10
 _LARGEST_GAP, _GAP_ERRORS = 0.2, 4
@@ -130,6 +134,12 @@ def _whole_fit_doubts(fit: NetworkPosterior) -> Iterator[Finding]:
         yield doubt("published-rebuild", message)
     if fit.radius >= 1:
         yield doubt("unstable-network", "the network is unstable")
+    if not fit.data.allowed.all():
+        # The errors are correlated, so one wrong equation moves the edges of the others too.
+        p = misfit(fit.data, fit.data.allowed | fit.exceptions).p
+        if traits := _those(fit.data.names.traits, p < _MAP_TEST_LEVEL / len(p)):
+            message = f"the data reject the map: other instruments act on {traits}"
+            yield doubt("map-rejected", message)
 
 
 def notes(fit: NetworkPosterior) -> Iterator[Finding]:
@@ -147,6 +157,7 @@ def notes(fit: NetworkPosterior) -> Iterator[Finding]:
             "Under this prior an absent edge can have a probability above 0.5: read `selected`, "
             "or use prior=point-mass for calibrated probabilities.",
         )
+    yield from _map_notes(fit)
     if fit.data.rebuilt:
         message = "Marginal regressions are fitted on the premise that nothing is confounded."
         yield routine("assumed-unconfounded", message)
@@ -180,6 +191,21 @@ def notes(fit: NetworkPosterior) -> Iterator[Finding]:
         yield note("low-acceptance", f"Only {accepted:.1f}% of the moves of edges were accepted.")
 
 
+def _map_notes(fit: NetworkPosterior) -> Iterator[Finding]:
+    names = fit.data.names
+    pairs = [f"{names.instruments[j]} on {names.traits[i]}" for i, j in np.argwhere(fit.exceptions)]
+    if pairs:
+        message = f"The fit allows for effects that the map lacks: {listed(pairs)}."
+        yield note("pleiotropic-instruments", message)
+    single = _those(names.traits, fit.own_instruments == 1)
+    if single and not fit.model.strict_map:
+        message = (
+            f"One instrument alone acts only on {single}. If it acts on another trait too, that "
+            "cannot be told from an edge."
+        )
+        yield routine("untestable-instrument", message)
+
+
 def diagnostics(fit: NetworkPosterior) -> dict[str, int | float]:
     """Numbers about the whole fit. Acceptance rates are percentages."""
     gaps, errors = halves_gap(fit.draws["A_included"])
@@ -194,8 +220,10 @@ def diagnostics(fit: NetworkPosterior) -> dict[str, int | float]:
         "halves_mcse": float(errors.flat[gaps.argmax()]),
         "edge_acceptance": _edge_acceptance(fit),
     }
+    if fit.data.people not in (None, fit.data.n):
+        found["effective_people"] = fit.data.n
     if fit.data.names.instruments:
-        moved = fit.chains.moved["instrument_value"][fit.data.own >= 0]
+        moved = fit.chains.moved["instrument_value"][fit.data.slots >= 0]
         found["instrument_acceptance"] = 100 * float(moved.mean())
     for prior, letter in (("edge", "A"), ("instrument", "B")):
         for shared in ("threshold", "rate"):
@@ -206,7 +234,7 @@ def diagnostics(fit: NetworkPosterior) -> dict[str, int | float]:
 
 def _mirrors(fit: NetworkPosterior) -> list[Mirror]:
     """A map that rules any effect out also tells a loop from its reverse."""
-    return mirrors(fit.edges["estimate"], fit.edges["selected"]) if fit.data.allowed.all() else []
+    return mirrors(fit.mean("A"), fit.edges["selected"]) if fit.data.allowed.all() else []
 
 
 def _is_ruled_out(mirror: Mirror, fit: NetworkPosterior) -> bool:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, ClassVar
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.scipy.special import logit
 from jaxtyping import Bool, Float, Int
@@ -35,6 +36,8 @@ _LARGEST_THRESHOLD = 0.1
 # The inverse gamma prior of the point-mass slab's variance: effects of about 0.25 SD. A
 # slab that could shrink much further would pass for the point mass, and take in absent edges.
 _SLAB_SHAPE, _SLAB_RATE = 3.0, 0.2
+# Of an instrument's effect on a trait that the map does not give it: an SD of 0.2.
+_PLEIOTROPY_VARIANCE = 0.04
 
 
 class CoefficientPrior(eqx.Module):
@@ -109,6 +112,58 @@ class Horseshoe(CoefficientPrior):
 
     def refresh(self, state: PriorState, uniforms: Uniforms, key: Array) -> PriorState:
         return state | {"scale": _horseshoe_scale(state, self.unit, uniforms)}
+
+
+class MapWithExceptions(CoefficientPrior):
+    """A horseshoe for the instruments in the map. The others' effects are zero or normal.
+
+    A slot ignores the parameter that is meant for the other kind, which follows its prior.
+
+    Attributes:
+        candidates: How many slots, at the end of each row, are outside the map.
+        rate: The prior probability that one of them has an effect.
+    """
+
+    names: ClassVar[tuple[str, ...]] = ("included", "scale", "value")
+
+    unit: float
+    candidates: int
+    rate: float
+
+    def declare(self, shape: tuple[int, ...]) -> Declarations:
+        return {
+            "included": priors.Bernoulli(jnp.full(shape, self.rate)),
+            "scale": priors.HalfCauchy(jnp.full(shape, self.unit)),
+            "value": _value_prior(self),
+        }
+
+    def start(self, value: Entries, spread: Float[Array, ""], key: Array) -> PriorState:
+        included = (value != 0).astype(int)
+        return Horseshoe(self.unit).start(value, spread, key) | {"included": included}
+
+    def refresh(self, state: PriorState, uniforms: Uniforms, key: Array) -> PriorState:
+        mapped, unused = self._mapped(state), self.unit * jnp.tan(jnp.pi / 2 * uniforms[0])
+        return state | {
+            "scale": jnp.where(mapped, _horseshoe_scale(state, self.unit, uniforms), unused),
+            "included": jnp.where(mapped, uniforms[2] < self.rate, state["included"]),
+        }
+
+    def variance(self, state: PriorState) -> Entries:
+        outside = jnp.where(state["included"], _PLEIOTROPY_VARIANCE, _LEAST_VARIANCE)
+        return jnp.where(self._mapped(state), super().variance(state), outside)
+
+    def propose(self, state: PriorState, uniforms: Uniforms) -> tuple[PriorState, Entries]:
+        return _flip(state, self.rate)
+
+    def effect(self, state: PriorState) -> Entries:
+        return jnp.where(self._mapped(state) | (state["included"] > 0), state["value"], 0)
+
+    def describe(self, state: PriorState) -> PriorState:
+        included = self._mapped(state) | (state["included"] > 0)
+        return {"probability": 1.0 * included}
+
+    def _mapped(self, state: PriorState) -> Bool[np.ndarray, " slot"]:
+        return np.arange(state["value"].shape[1])[::-1] >= self.candidates
 
 
 class SpikeAndSlab(CoefficientPrior):
@@ -201,8 +256,7 @@ class PointMass(CoefficientPrior):
         return jnp.where(state["included"], state["slab"], _LEAST_VARIANCE)
 
     def propose(self, state: PriorState, uniforms: Uniforms) -> tuple[PriorState, Entries]:
-        flipped = 1 - state["included"]
-        return {"included": flipped}, (2 * flipped - 1) * logit(state["rate"])
+        return _flip(state, state["rate"])
 
     def effect(self, state: PriorState) -> Entries:
         return jnp.where(state["included"], state["value"], 0)
@@ -265,6 +319,12 @@ class Threshold(CoefficientPrior):
 
 def _value_prior(prior: CoefficientPrior) -> Callable[[PriorState], "Distribution"]:
     return lambda state: priors.Normal(0, jnp.sqrt(prior.variance(state)))
+
+
+def _flip(state: PriorState, rate: Float[Array, ""] | float) -> tuple[PriorState, Entries]:
+    """Propose to leave out each entry that is in the model, and to let in each that is not."""
+    flipped = 1 - state["included"]
+    return {"included": flipped}, (2 * flipped - 1) * logit(rate)
 
 
 def _horseshoe_scale(state: PriorState, unit: Entries | float, uniforms: Uniforms) -> Entries:

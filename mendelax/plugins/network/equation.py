@@ -119,6 +119,37 @@ def collapsed_update(
     return solve_upper(factor, white), taken, jnp.log(random.choices[2]) < gain
 
 
+def given_priors(
+    density: EquationDensity, precisions: ByEntry, others: Float[Array, "*choice edge"]
+) -> tuple[Float[Array, "*choice edge"], ...]:
+    """Give each of the first entries another prior in turn, with the rest integrated out.
+
+    Args:
+        density: Of the coefficients.
+        precisions: Each entry's prior precision.
+        others: The precisions to try in their place.
+
+    Returns:
+        By Laplace's approximation, the log marginal likelihood (up to a constant for each entry),
+        and the entry's posterior mean and variance.
+    """
+    count, size, n = others.shape[-1], len(precisions), density.n
+    borders = jnp.column_stack([jnp.eye(size, count), density.slope, density.linear])
+    _, white = solve_lower(density.precision + jnp.diag(precisions), borders)
+    variance = (white[:, :count] ** 2).sum(axis=0)
+    with_t, mean = white[:, count:].T @ white[:, :count]
+    t_variance, t_mean = white[:, count] @ white[:, count:]
+    added = others - precisions[:count]
+    growth = 1 + added * variance
+    weight = added / growth
+    t = LaplaceApproximation.of(
+        density.offset + t_mean - weight * with_t * mean, t_variance - weight * with_t**2, n
+    )
+    log_mass = t.log_mass(n) + (jnp.log(others / growth) - weight * mean**2) / 2
+    pull = with_t / growth / t.mode
+    return log_mass, mean / growth + n * pull, variance / growth - n * pull**2 / (1 + t.curvature)
+
+
 def thresholded_update(
     density: EquationDensity,
     precisions: ByEntry,

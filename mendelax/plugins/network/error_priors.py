@@ -91,6 +91,10 @@ class ErrorPrior(eqx.Module):
         """
         return jnp.zeros((2, len(column)))
 
+    def current_link_precisions(self, state: PriorState) -> Covariance:
+        """What the links of a state add to `precision`, for every error."""
+        return jnp.zeros_like(self.matrix(state))
+
     def describe(self, state: PriorState) -> PriorState:
         """What is reported beside the covariance."""
         return {}
@@ -207,6 +211,10 @@ class Sparse(ErrorPrior):
     ) -> Float[Array, "2 trait"]:
         chances = jnp.stack([self._probability(column), jnp.full_like(column, self.weight)])
         return jnp.where(uniforms < chances, 1 / self.slab, 1 / self.spike)
+
+    def current_link_precisions(self, state: PriorState) -> Covariance:
+        precisions = jnp.where(state["links"], 1 / self.slab, 1 / self.spike)
+        return self.matrix(state | {"covariances": precisions})
 
     def describe(self, state: PriorState) -> PriorState:
         return {"link_probability": self._probability(self.matrix(state))}

@@ -43,10 +43,24 @@ def spectral_radii(edges: Float[np.ndarray, "*draw target source"]) -> Float[np.
 
 def total_effects(
     edges: Float[np.ndarray, "*draw target source"],
+    direct: Float[np.ndarray, "*draw target source"] | None = None,
 ) -> Float[np.ndarray, "*draw target source"]:
-    """The change in trait i, by all paths, when trait j is held one unit higher."""
+    """The change in trait i, by all paths, when trait j is held one unit higher.
+
+    Args:
+        edges: The direct effects.
+        direct: If given, each pair's own edge is taken from here, and the others from `edges`.
+
+    Returns:
+        The total effects.
+    """
     response = np.linalg.inv(np.eye(edges.shape[-1], dtype=edges.dtype) - edges)
-    return response / np.diagonal(response, axis1=-2, axis2=-1)[..., None, :]
+    own = np.diagonal(response, axis1=-2, axis2=-1)
+    totals = response / own[..., None, :]
+    if direct is None:
+        return totals
+    # With j held, a change in its edge to i is amplified by the loops through i that avoid j.
+    return totals + (direct - edges) * (own[..., None] - totals * response.swapaxes(-1, -2))
 
 
 def on_paths(edges: EdgeMask, graph: EdgeMask) -> EdgeMask:

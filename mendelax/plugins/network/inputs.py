@@ -1,4 +1,4 @@
-"""Reading a cohort, in one pass and bounded memory, and the map of its instruments."""
+"""Reading a cohort, in one pass, and the map of its instruments."""
 
 import json
 import os
@@ -10,7 +10,7 @@ import polars as pl
 from jaxtyping import Float
 
 from mendelax.errors import InputError
-from mendelax.findings import Findings, note
+from mendelax.findings import Finding, Findings, doubt, note, routine
 from mendelax.genetics.formats import column_key
 from mendelax.io import phenotypes
 from mendelax.io.cells import decimal_mark, label, not_a_number, parse_numbers
@@ -20,6 +20,7 @@ from mendelax.io.tables import all_rows, check_no_summary, headerless
 from mendelax.io.text import whole_text
 from mendelax.options import FilePath, TableSource
 from mendelax.plugins.network.moments import InstrumentMap, Moments, Names, numbered
+from mendelax.plugins.network.people import CohortEstimate, RunningSums
 from mendelax.text_lists import listed, split_list
 
 _ROWS_AT_ONCE = 1 << 14
@@ -34,14 +35,19 @@ MapSource = TableSource | np.ndarray | Sequence[Sequence[int]]
 
 
 def read_cohort(
-    cohort: TableSource | np.ndarray | None, roles: Mapping[str, object], findings: Findings
+    cohort: TableSource | np.ndarray | None,
+    roles: Mapping[str, object],
+    findings: Findings,
+    use_incomplete: bool = True,
 ) -> Moments:
-    """Read a table with a row per person. People who lack a value are dropped.
+    """Read a table with a row per person.
 
     Args:
         cohort: A path or a frame. Without one, each role is an array or a frame of its own.
-        roles: The "traits", "instruments" and "covariates": names, in a list or with commas.
+        roles: The "traits", "instruments" and "covariates", and any "weights": names, in a list or
+            with commas.
         findings: Where to note missing values.
+        use_incomplete: Keep the people who lack some values.
 
     Returns:
         The second moments of the centred variables, with no map.
@@ -50,8 +56,9 @@ def read_cohort(
         cohort, roles = None, {**roles, "traits": cohort}
     if cohort is None:
         cohort, roles = _side_by_side(roles)
-    asked = Names(**{role: _names(role, given) for role, given in roles.items()})
-    table = open_table(cohort, set(map(column_key, asked.all)).__contains__)
+    asked = Names(*(_names(role, roles[role]) for role in Names._fields))
+    weights = _names("weights", roles.get("weights"))
+    table = open_table(cohort, set(map(column_key, asked.all + weights)).__contains__)
     if not asked.traits:
         raise InputError(
             f"Name the traits with --traits; {table.name} has {listed(table.names)}.", "bad-option"
@@ -61,51 +68,76 @@ def read_cohort(
     columns = Names(*(tuple(_column(table, name) for name in names) for names in asked))
     columns.check(table.name)
 
-    sums = _RunningSums(len(asked.all))
-    for block in _blocks(table, columns, findings):
-        sums.add(block)
-    worst = f"{asked.all[sums.missing.argmax()]} lacks the most ({sums.missing.max():,})"
-    if not sums.complete:
-        cause = f"no row with every value; {worst}" if sums.people else "a header but no rows"
-        raise InputError(
-            f"{table.name} has {cause}. Fill them in, or choose other columns.", "too-few-people"
-        )
-    if dropped := sums.people - sums.complete:
+    weights = tuple(_column(table, name) for name in weights)
+    if len(weights) > 1 or set(weights) & set(columns.all):
+        raise InputError("Give --weights one column, which has no other role.", "bad-option")
+
+    width, unweighted = len(asked.all), 0
+    with RunningSums(width, len(asked.traits), use_incomplete) as sums:
+        for block in _blocks(table, columns.all + weights, columns.traits, findings):
+            weight = block[:, width] if weights else np.ones(len(block))
+            if (weight < 0).any():
+                raise InputError(
+                    f"{table.name}: {weights[0]} has a negative weight. Give the inverse of each "
+                    "person's chance of being sampled.",
+                    "bad-weights",
+                )
+            unweighted += int((~(weight > 0)).sum())
+            sums.add(block[:, :width], weight)
+        _check_overlap(table.name, asked, sums, unweighted)
+        estimate = sums.estimate()
+    findings.add(*_cohort_findings(asked, sums, estimate, unweighted))
+    return Moments(
+        table.name, asked, estimate.effective_size, estimate.covariance, people=sums.used
+    )
+
+
+def _check_overlap(source: str, names: Names, sums: RunningSums, unweighted: int) -> None:
+    """Refuse a cohort in which some covariance of a trait was never seen."""
+    trait, other = np.unravel_index(sums.together.argmin(), sums.together.shape)
+    if sums.together[trait, other]:
+        return
+    if not sums.people:
+        cause = "a header but no rows"
+    elif unweighted == sums.people:
+        cause = "no weight above zero"
+    elif not sums.used or sums.missing.max() == sums.people:
+        cause = f"no row with every value; {_most_missing(names, sums)}"
+    else:
+        cause = f"no row with both {names.all[trait]} and {names.all[other]}"
+    raise InputError(
+        f"{source} has {cause}. Fill them in, or choose other columns.", "too-few-people"
+    )
+
+
+def _cohort_findings(
+    names: Names, sums: RunningSums, estimate: CohortEstimate, unweighted: int
+) -> Iterator[Finding]:
+    worst = _most_missing(names, sums)
+    if unweighted:
+        message = f"Dropped {unweighted:,} of {sums.people:,} people whose weight is missing or 0."
+        yield note("people-dropped", message)
+    if dropped := sums.people - sums.used - unweighted:
         message = f"Dropped {dropped:,} of {sums.people:,} people with missing values; {worst}."
-        findings.add(note("people-dropped", message))
-    return Moments(table.name, asked, sums.complete, sums.covariance())
+        yield note("people-dropped", message)
+    if incomplete := sums.used - sums.complete:
+        message = (
+            f"Used {incomplete:,} people who lack some values, on the premise that these are "
+            f"missing at random given the rest; {worst}."
+        )
+        yield note("missing-values", message)
+    if estimate.effective_size != sums.used:
+        message = f"The {sums.used:,} people count as {estimate.effective_size:,} in the intervals."
+        yield routine("effective-size", message)
+    if not estimate.converged:
+        message = (
+            "too many values are missing: leave out the emptiest column, or use --missing drop"
+        )
+        yield doubt("too-much-missing", message)
 
 
-class _RunningSums:
-    """Sums and sums of products, over the people who have every value.
-
-    Attributes:
-        people, complete: How many rows were seen, and how many of them had every value.
-        missing: How many values each column lacked.
-    """
-
-    def __init__(self, width: int) -> None:
-        self.people = self.complete = 0
-        self.missing = np.zeros(width, int)
-        self._origin, self._sums = np.zeros(width), np.zeros(width)
-        self._products = np.zeros((width, width))
-
-    def add(self, block: Float[np.ndarray, "person variable"]) -> None:
-        absent = np.isnan(block)
-        self.people += len(block)
-        self.missing += absent.sum(axis=0)
-        rows = block[~absent.any(axis=1)]
-        if len(rows) and not self.complete:
-            # Measured from one person, large means cost no digits and a constant is exactly zero.
-            self._origin = rows[0]
-        shifted = rows - self._origin
-        self.complete += len(rows)
-        self._sums += shifted.sum(axis=0)
-        self._products += shifted.T @ shifted
-
-    def covariance(self) -> Float[np.ndarray, "variable variable"]:
-        mean = self._sums / self.complete
-        return self._products / self.complete - np.outer(mean, mean)
+def _most_missing(names: Names, sums: RunningSums) -> str:
+    return f"{names.all[sums.missing.argmax()]} lacks the most ({sums.missing.max():,})"
 
 
 def _names(role: str, given: object) -> tuple[str, ...]:
@@ -152,12 +184,12 @@ def _column(table: Table, name: str) -> str:
 
 
 def _blocks(
-    table: Table, columns: Names, findings: Findings
+    table: Table, columns: Sequence[str], traits: Sequence[str], findings: Findings
 ) -> Iterator[Float[np.ndarray, "person variable"]]:
     """The values, some rows at a time, with NaN for any that is missing."""
-    names, diseases = np.array(columns.all), _plink_diseases(table, columns.traits)
+    names, diseases = np.array(columns), _plink_diseases(table, traits)
     is_disease, has_code = np.isin(names, diseases), np.zeros(len(names), bool)
-    for frame in _numbers(table, columns.all):
+    for frame in _numbers(table, columns):
         for rows in frame.iter_slices(_ROWS_AT_ONCE):
             # In NumPy, since asking each of thousands of columns in turn slows reading by a third.
             block = rows.to_numpy(writable=True)

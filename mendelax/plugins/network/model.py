@@ -19,12 +19,13 @@ from mendelax.plugins.network.coefficient_priors import (
     CoefficientPrior,
     Declarations,
     Horseshoe,
+    MapWithExceptions,
     PointMass,
     SpikeAndSlab,
     Threshold,
 )
 from mendelax.plugins.network.error_priors import Diagonal, InverseWishart, Sparse
-from mendelax.plugins.network.sweep import sweep
+from mendelax.plugins.network.sweep import edges_if_present, sweep
 from mendelax.plugins.network.system import (
     NetworkPriors,
     is_standardised,
@@ -43,6 +44,8 @@ _POSITIVE = (
     *("omega1", "omega2", "lam", "a_sigma", "b_sigma", "effect_scale"),
 )
 _STARTS = 4
+# The priors of the MR.RGM manual.
+PUBLISHED: dict[str, object] = {"prior": "spike-and-slab", "errors": "sparse", "strict_map": True}
 # The quantities that must converge. Effects are ranked, as unidentified ones have heavy tails.
 _JUDGED_BY_RANKS = dict.fromkeys(("A", "B", "Sigma"), True)
 _JUDGED_BY_RANKS |= dict.fromkeys(("A_probability", "B_probability", "log_likelihood"), False)
@@ -77,14 +80,17 @@ class Network(Model):
             spike, the slab's weight, and twice the rate of each variance's exponential prior.
         a_sigma, b_sigma: For diagonal errors, the shape and rate of the inverse gamma prior.
         effect_scale: Multiplies the scale of the edges' prior.
+        strict_map: Instruments act only where the map says.
+        pleiotropy: Otherwise, the prior probability that one acts on a given other trait.
+        candidates: How many such instruments each equation tries. By default, all that might.
     """
 
     generator: ClassVar[str] = "philox4x32"
     settings_family: ClassVar[str] = "network"
     rows_are: ClassVar[str] = "people"
 
-    prior: Literal["spike-and-slab", "threshold", "point-mass"] = "spike-and-slab"
-    errors: Literal["sparse", "inverse-wishart", "diagonal"] = "sparse"
+    prior: Literal["spike-and-slab", "threshold", "point-mass"] = "point-mass"
+    errors: Literal["sparse", "inverse-wishart", "diagonal"] = "inverse-wishart"
     select_instruments: bool | None = None
     stable: bool | None = None
     a_rho: float | None = None
@@ -101,18 +107,30 @@ class Network(Model):
     a_sigma: float = 0.01
     b_sigma: float = 0.01
     effect_scale: float = 1.0
+    strict_map: bool = False
+    pleiotropy: float = 0.02
+    candidates: int | None = None
 
     def __check_init__(self) -> None:
         for name in _POSITIVE:
             value = getattr(self, name)
             message = f"network.{name} is {value}; give a finite number above zero."
             require(value is None or 0 < value < np.inf, message)
-        require(0 < self.varpi < 1, f"network.varpi is {self.varpi}; give a value between 0 and 1.")
+        for name in ("varpi", "pleiotropy"):
+            value = getattr(self, name)
+            require(0 < value < 1, f"network.{name} is {value}; give a value between 0 and 1.")
+        require(0 <= (self.candidates or 0) <= 300, "network.candidates must be from 0 to 300.")
         require(
             self.errors != "sparse" or self.omega1 > self.omega2,
             f"network.omega1 ({self.omega1}) is the slab's variance, so it must exceed the "
             f"spike's, omega2 ({self.omega2}).",
         )
+
+    @property
+    def keeps_to_map(self) -> bool:
+        """No instrument may act outside the map. The threshold prior has no move to let one in."""
+        by_prior = self.prior == "threshold" or bool(self.select_instruments)
+        return self.strict_map or self.candidates == 0 or by_prior
 
     @property
     def priors(self) -> NetworkPriors:
@@ -124,8 +142,13 @@ class Network(Model):
             "inverse-wishart": InverseWishart(),
             "diagonal": Diagonal(self.a_sigma, self.b_sigma),
         }[self.errors]
-        instrument = instrument if selects_instruments else Horseshoe(1.0)
-        return NetworkPriors(edge, instrument, error, selects_instruments, bool(self.stable))
+        if candidates := self.candidates or 0:
+            instrument = MapWithExceptions(1.0, candidates, self.pleiotropy)
+        elif not selects_instruments:
+            instrument = Horseshoe(1.0)
+        return NetworkPriors(
+            edge, instrument, error, selects_instruments, bool(self.stable), candidates
+        )
 
     def specialise(self, sets: DataSets) -> "Network":
         """Settle the settings whose defaults depend on whether there is a map."""
@@ -147,6 +170,7 @@ class Network(Model):
             self,
             select_instruments=selects_instruments and bool(count),
             stable=not mapped if self.stable is None else self.stable,
+            candidates=sets.constants.get("candidates", np.zeros(0)).shape[-1],
             a_rho=self._edge_rate[0],
             b_rho=self._edge_rate[1],
         )
@@ -155,10 +179,10 @@ class Network(Model):
         return with_sufficient_statistics(data, self.tau_c)
 
     def parameters(self, data: Data) -> Declarations:
-        priors, (traits, width) = self.priors, data["own"].shape
+        priors, (traits, slots) = self.priors, data["used"].shape
         declared = {
             "edge": priors.edge.declare((traits, traits)),
-            "instrument": priors.instrument.declare((traits, width)),
+            "instrument": priors.instrument.declare((traits, slots - traits)),
             "error": priors.error.declare(traits),
         }
         return {
@@ -197,6 +221,8 @@ class Network(Model):
         traits = len(covariance)
         found = {"A": coefficients[:, :traits], "Sigma": covariance}
         found |= with_prefix("A", priors.edge.describe(parameters_of(p, "edge")))
+        if self.prior == "point-mass":
+            found |= with_prefix("A", edges_if_present(priors, p, data))
         found["B"] = coefficients[:, traits:]
         found |= with_prefix("B", priors.instrument.describe(parameters_of(p, "instrument")))
         if data["covariate_slopes"].size:

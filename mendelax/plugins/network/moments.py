@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Bool, Float, Int, Shaped
 
 from mendelax.errors import InputError
 from mendelax.findings import Findings, note
@@ -17,9 +17,10 @@ MOST_VARIABLES = 3000
 MOST_INSTRUMENTS_PER_TRAIT = 300
 MOST_COEFFICIENTS = 12_000
 _ROUNDING = 1e-8
+_LEAST_EIGENVALUE = 1e-10
 # Correlations rounded to two or three decimals can have eigenvalues this far below zero.
 _MOST_NEGATIVE_EIGENVALUE = 0.01
-_LETTERS = {"traits": "Y", "instruments": "X", "covariates": "U"}
+_LETTERS = {"traits": "Y", "instruments": "X", "covariates": "U", "weights": "weight"}
 
 InstrumentMap = Bool[np.ndarray, "trait instrument"]
 
@@ -61,10 +62,13 @@ class Moments:
 
     Attributes:
         source: What messages call them.
-        n: The number of people.
+        n: The number of people, or the effective number if they are weighted or lack values.
         matrix: Mean products of the traits, then the instruments, then the covariates.
         instrument_map: Which effects are allowed. None allows them all.
         rebuilt: The traits' covariances were not observed, but inferred from the instruments.
+        people: How many were analysed, if that is not `n`.
+        candidates: For each trait, the positions of the instruments that may act on it although
+            the map does not say so, padded with -1.
     """
 
     source: str
@@ -73,6 +77,8 @@ class Moments:
     matrix: Float[np.ndarray, "variable variable"]
     instrument_map: InstrumentMap | None = None
     rebuilt: bool = False
+    people: int | None = None
+    candidates: Int[np.ndarray, "trait candidate"] | None = None
 
     @property
     def allowed(self) -> InstrumentMap:
@@ -88,6 +94,19 @@ class Moments:
         own[np.arange(own.shape[1]) < counts[:, None]] = np.nonzero(self.allowed)[1]
         return own
 
+    @property
+    def slots(self) -> Int[np.ndarray, "trait instrument_slot"]:
+        """`own`, and then `candidates`: the instruments in the columns of the model's B."""
+        return self.own if self.candidates is None else np.hstack([self.own, self.candidates])
+
+    def by_instrument(
+        self, by_slot: Shaped[np.ndarray, "trait instrument_slot"]
+    ) -> Shaped[np.ndarray, "trait instrument"]:
+        """A value for each of the `slots`, as a matrix with zeros for the other effects."""
+        found, used = np.zeros(self.allowed.shape, by_slot.dtype), self.slots >= 0
+        found[np.nonzero(used)[0], self.slots[used]] = by_slot[used]
+        return found
+
     @cached_property
     def sd(self) -> Float[np.ndarray, " variable"]:
         return np.sqrt(np.diag(self.matrix))
@@ -95,6 +114,13 @@ class Moments:
     @cached_property
     def correlations(self) -> Float[np.ndarray, "variable variable"]:
         return self.matrix / self.sd / self.sd[:, None]
+
+    @cached_property
+    def without_covariates(self) -> Float[np.ndarray, "variable variable"]:
+        """The correlations of the traits and instruments, less what the covariates explain."""
+        split, whole = len(self.names.traits) + len(self.names.instruments), self.correlations
+        cross = whole[:split, split:]
+        return whole[:split, :split] - cross @ pseudo_inverse(whole[split:, split:]) @ cross.T
 
     def sd_of(self, role: str) -> Float[np.ndarray, " name"]:
         """The standard deviations of the "traits", the "instruments" or the "covariates"."""
@@ -109,7 +135,7 @@ class Moments:
             "moments": self.correlations[:split, :split],
             "covariate_cross": self.correlations[:split, split:],
             "covariate_moments": self.correlations[split:, split:],
-        }
+        } | ({} if self.candidates is None else {"candidates": self.candidates})
 
     def data_set(self) -> DataSets:
         """Those constants, as the engine takes them."""
@@ -174,9 +200,10 @@ class Moments:
                 "too-large",
             )
         if self.n < (least := len(self.names.all) + 3):
+            effective = "the information of " if self.people not in (None, self.n) else ""
             raise InputError(
-                f"{self.source} has {self.n:,} people; these variables need at least {least:,}. "
-                "Use fewer variables or more people.",
+                f"{self.source} has {effective}{self.n:,} people; these variables need at least "
+                f"{least:,}. Use fewer variables or more people.",
                 "too-few-people",
             )
 
@@ -191,6 +218,11 @@ class Moments:
                 "combination of the other variables. Leave it out.",
                 "collinear",
             )
+
+
+def pseudo_inverse(matrix: Float[np.ndarray, "row row"]) -> Float[np.ndarray, "row row"]:
+    """Repeated instruments, and equations that are not identified, make moments singular."""
+    return np.linalg.pinv(matrix, _LEAST_EIGENVALUE, hermitian=True)
 
 
 def numbered(role: str, count: int) -> tuple[str, ...]:

@@ -6,6 +6,7 @@ from typing import Self
 
 import numpy as np
 from jaxtyping import Float, Int, Shaped
+from scipy.special import ndtri
 
 from mendelax.errors import InputError
 from mendelax.kernel.engine import Engine
@@ -79,14 +80,14 @@ class NetworkPosterior:
     @cached_property
     def shift(self) -> PriorShift:
         """How far the error prior moves each edge."""
-        return prior_shift(self.model, self.draws, self.data.constants())
+        return prior_shift(self.model, self.draws, self.data)
 
     @cached_property
     def edges(self) -> Summary:
         """The direct effects of the traits on each other."""
         of_effects = mixing_of(self.draws["A"], ranked=True)
         of_probabilities = mixing_of(self.draws["A_probability"])
-        found = self._coefficients("A")
+        found = self._coefficients("A", self._effects)
         return found | {
             "selected": self.shift.selected(found["probability"], found["lower"], found["upper"]),
             "ess": np.minimum(of_effects.ess, of_probabilities.ess),
@@ -96,17 +97,15 @@ class NetworkPosterior:
 
     @cached_property
     def instruments(self) -> Summary:
-        """The instruments' effects, with zeros where the map allows none."""
-        found = {}
-        for name, by_slot in self._coefficients("B").items():
-            found[name] = np.zeros(self.data.allowed.shape, by_slot.dtype)
-            found[name][self.data.allowed] = by_slot[self.data.own >= 0]
-        return found
+        """The instruments' effects, with zeros where the model allows none."""
+        by_slot = self._coefficients("B", self.draws["B"])
+        return {name: self.data.by_instrument(each) for name, each in by_slot.items()}
 
     @cached_property
     def totals(self) -> Summary:
-        """The traits' effects by all paths."""
-        return summarise(np.stack([total_effects(chain) for chain in self.draws["A"]]))
+        """The traits' effects by all paths, each given that the pair's own edge is present."""
+        chains = zip(self.draws["A"], self._effects, strict=True)
+        return summarise(np.stack([total_effects(*chain) for chain in chains]))
 
     @cached_property
     def covariates(self) -> Summary:
@@ -126,7 +125,7 @@ class NetworkPosterior:
     @cached_property
     def radius(self) -> float:
         """The spectral radius of the estimated edges."""
-        return float(spectral_radii(self.edges["estimate"]))
+        return float(spectral_radii(self.mean("A")))
 
     @cached_property
     def radii(self) -> Float[np.ndarray, " draw"]:
@@ -136,8 +135,15 @@ class NetworkPosterior:
 
     @property
     def acting(self) -> InstrumentMap:
-        """The map that the fit rests on: the one that was given, or the one that was selected."""
-        return self.instruments["selected"] if self.model.select_instruments else self.data.allowed
+        """The map that the fit rests on: the one selected, or the given one and its exceptions."""
+        if self.model.select_instruments:
+            return self.instruments["selected"]
+        return self.data.allowed | self.exceptions
+
+    @property
+    def exceptions(self) -> InstrumentMap:
+        """The effects outside the map that are more likely than not."""
+        return ~self.data.allowed & (self.instruments["probability"] > 0.5)
 
     @property
     def own_instruments(self) -> Int[np.ndarray, " trait"]:
@@ -150,8 +156,32 @@ class NetworkPosterior:
         unknown = np.full(len(self.data.allowed), np.nan)
         return unknown if self.model.select_instruments else self.data.instrument_f()
 
-    def _coefficients(self, name: str) -> Summary:
-        found = summarise(self.draws[name]) | {"probability": self.mean(f"{name}_probability")}
+    @cached_property
+    def _effects(self) -> Float[np.ndarray, "chain draw target source"]:
+        """Draws of each edge, given that it is present.
+
+        The point mass's own draws would give a small true edge an interval of just zero. So each
+        zero is replaced from the mixture of normals that the sampler gives for a present edge.
+        """
+        if "A_mean_if_present" not in self.draws:
+            return self.draws["A"]
+        rng, effects = np.random.default_rng(self.seed), self.draws["A"].copy()
+        for edge in zip(*np.nonzero(~np.eye(effects.shape[2], dtype=bool)), strict=True):
+            included, weight, mean, variance = (
+                self.draws[f"A_{name}"][:, :, *edge]
+                for name in ("included", "probability", "mean_if_present", "variance_if_present")
+            )
+            count, total = int((~included).sum()), np.cumsum(weight, dtype=float)
+            # Evenly spaced quantiles add less Monte Carlo error than random ones.
+            even = (np.arange(count) + 0.5) / max(count, 1)
+            chosen = np.searchsorted(total, even * total[-1])
+            sd = np.sqrt(np.maximum(variance.flat[chosen], 0))
+            filled = mean.flat[chosen] + sd * rng.permutation(ndtri(even))
+            effects[:, :, *edge][~included] = rng.permutation(filled)
+        return effects
+
+    def _coefficients(self, name: str, draws: np.ndarray) -> Summary:
+        found = summarise(draws) | {"probability": self.mean(f"{name}_probability")}
         found["selected"] = is_selected(found["probability"], found["lower"], found["upper"])
         if f"{name}_latent" in self.draws:
             found["latent"] = self.mean(f"{name}_latent")

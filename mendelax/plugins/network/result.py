@@ -25,7 +25,8 @@ _MEANING_OF_PROBABILITY = {
     "spike-and-slab": "Under the published prior, absent edges often score from 0.2 to 0.6, so "
     "this is not the probability that an effect exists.",
     "threshold": "It is the probability that the effect exceeds the learned threshold.",
-    "point-mass": "It is the probability that the effect is not zero.",
+    "point-mass": "It is the probability that the effect is not zero. Estimates and intervals are "
+    "those of the effect if the edge is present.",
 }
 
 
@@ -38,7 +39,8 @@ class NetworkResult(Result):
     Attributes:
         table: A row per ordered pair of traits: what the command prints.
         total_effects: The effect by all paths of holding the source one unit higher.
-        instruments: A row for each effect of an instrument that the map allows.
+        instruments: A row for each effect of an instrument that the map allows, or that is likely
+            although it does not.
         covariates: A row for each covariate and trait.
         errors: The errors' variances and covariances. `probability` is that of a confounding link.
         traits: Each trait's scale, and the diagnostics of its equation.
@@ -71,10 +73,11 @@ class NetworkResult(Result):
     def draws(self) -> dict[str, Shaped[np.ndarray, "chain draw ..."]]:
         """The effects `A`, the indicators `included`, and `log_likelihood`, by chain and draw."""
         sd, draws = self.traits["sd"].to_numpy(), self.standardised_draws
+        n = self.diagnostics.get("effective_people", self.people)
         return {
             "A": draws["A"] * (sd[:, None] / sd),
             "included": draws["A_included"],
-            "log_likelihood": draws["log_likelihood"] - self.people * np.log(sd).sum(),
+            "log_likelihood": draws["log_likelihood"] - n * np.log(sd).sum(),
         }
 
     def matrix(self, column: str = "estimate") -> Shaped[np.ndarray, "target source"]:
@@ -123,8 +126,10 @@ class NetworkResult(Result):
         summary = (
             f"In {self.people:,} people, {self.table['selected'].sum():,} of {self.table.height:,} "
             "possible edges are selected: they have a probability above 0.5, and a 95% interval "
-            "that excludes zero even without any flagged shift by the prior on confounding."
+            "that excludes zero."
         )
+        if self.settings["errors"] == "sparse":
+            summary += " It must do so even without any flagged shift by the prior on confounding."
         run = (
             f"Fitted with mendelax {self.record['versions']['mendelax']} (random seed "
             f"{self.record['seed']}). Its settings: {settings_in_words(self.settings)}."
@@ -147,6 +152,7 @@ class NetworkResult(Result):
             Section("All edges", [probabilities]),
             Section("Total effects", [_intervals(totals, f"Effects by all paths. {only}")]),
             Section("Hidden confounding", [_intervals(confounded, f"Error covariances. {only}")]),
+            *self._outside_the_map(),
             Section("Motifs", [Table.of(self.motifs)]),
             Section("Checks", [Table.of(self.traits), Table(checks), traces]),
             Section("Run", [run]),
@@ -176,6 +182,13 @@ class NetworkResult(Result):
             Chart("graph", "Selected edges", caption, self._draw_graph),
             _intervals(self.table.filter("selected"), "Effects are in the input's units."),
         ]
+
+    def _outside_the_map(self) -> list[Section]:
+        if "in_map" not in self.instruments.columns or self.instruments["in_map"].all():
+            return []
+        note = "These instruments seem to act on other traits too. The edges allow for it."
+        found = self.instruments.filter(~pl.col("in_map"))
+        return [Section("Effects outside the map", [_intervals(found, note)])]
 
     def _draw_graph(self) -> "Figure":
         from mendelax.plugins.network.plots import graph_plot

@@ -5,7 +5,6 @@ covariance V, each prior moves the mean by V times the mean gradient of its own 
 sets the error prior's part apart from the edge prior's shrinkage, with no second fit.
 """
 
-from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -14,11 +13,10 @@ from jaxtyping import Float
 from mendelax.kernel.sampler import ChainDraws
 from mendelax.plugins.network.graphs import EdgeMask, Effects, is_selected, unidentified
 from mendelax.plugins.network.model import Network
-from mendelax.plugins.network.moments import InstrumentMap
+from mendelax.plugins.network.moments import InstrumentMap, Moments, pseudo_inverse
 
 SHIFTED = "shifted by the prior of sparse confounding: use errors=inverse-wishart"
 
-_LEAST_EIGENVALUE = 1e-10
 # In standard errors. Chance can hide an edge's own shift, so those of its traits count too.
 _MOST_OWN, _MOST_TYPICAL = 0.75, 0.5
 
@@ -36,25 +34,24 @@ class PriorShift(NamedTuple):
         return is_selected(probability, *ends)
 
 
-def prior_shift(
-    model: Network, draws: ChainDraws, constants: Mapping[str, np.ndarray]
-) -> PriorShift:
+def prior_shift(model: Network, draws: ChainDraws, data: Moments) -> PriorShift:
     """Estimate each edge's shift.
 
     Args:
         model: The model that was fitted.
         draws: Its draws, in standard deviations.
-        constants: Those of `Moments.constants`.
+        data: What it was fitted to.
 
     Returns:
         The shifts. They are zero under the other error priors, and for edges that the instruments
         do not identify, which have a status of their own.
     """
-    acting, no_edges = _acting(draws, constants), np.zeros(draws["A"].shape[2:], bool)
+    acting = data.by_instrument(_mean(draws["B_probability"]) > 0.5)
+    no_edges = np.zeros(draws["A"].shape[2:], bool)
     if model.errors != "sparse" or not acting.any():
         return PriorShift(np.zeros(no_edges.shape), no_edges)
     judged = (unidentified(acting, no_edges) < 0) & ~np.eye(len(no_edges), dtype=bool)
-    covariance = EdgeCovariance(constants, acting, _mean(draws["Sigma"]))
+    covariance = EdgeCovariance(data, acting, _mean(draws["Sigma"]))
     shift = covariance.times(_gradient(model, draws) * judged) * judged
     # Selecting the instruments adds doubt that two-stage least squares does not know of.
     spread = np.maximum(covariance.se, draws["A"].std(axis=(0, 1), dtype=float))
@@ -73,15 +70,6 @@ def _gradient(model: Network, draws: ChainDraws) -> Effects:
     return -slopes @ np.linalg.solve(system, _mean(errors)).T
 
 
-def _acting(draws: ChainDraws, constants: Mapping[str, np.ndarray]) -> InstrumentMap:
-    """The instruments that are more likely than not to act on each trait."""
-    own = constants["own"]
-    acting = np.zeros((len(own), len(constants["moments"]) - len(own)), bool)
-    trait, slot = np.nonzero((own >= 0) & (_mean(draws["B_probability"]) > 0.5))
-    acting[trait, own[trait, slot]] = True
-    return acting
-
-
 def _mean(draws: np.ndarray) -> np.ndarray:
     return draws.mean(axis=(0, 1), dtype=float)
 
@@ -92,25 +80,22 @@ class EdgeCovariance:
     That method leaves all confounding free. The covariance is too large to hold as one matrix.
 
     Args:
-        constants: Those of `Moments.constants`.
+        data: The moments.
         acting: The instruments in each equation.
         errors: The covariance of the equations' errors.
     """
 
     def __init__(
-        self,
-        constants: Mapping[str, np.ndarray],
-        acting: InstrumentMap,
-        errors: Float[np.ndarray, "trait trait"],
+        self, data: Moments, acting: InstrumentMap, errors: Float[np.ndarray, "trait trait"]
     ) -> None:
-        traits, moments = len(errors), _without_covariates(constants)
-        self._errors = errors / constants["n"]
-        self._explained = moments[:, traits:] @ _pseudo_inverse(moments[traits:, traits:])
+        traits, moments = len(errors), data.without_covariates
+        self._errors = errors / data.n
+        self._explained = moments[:, traits:] @ pseudo_inverse(moments[traits:, traits:])
         self._explained = self._explained @ moments[traits:]
         self._others = ~np.eye(traits, dtype=bool)
         self._regressors = [np.flatnonzero(row) for row in np.hstack([self._others, acting])]
         self._inverses = [
-            _pseudo_inverse(self._explained[np.ix_(own, own)])[: traits - 1]
+            pseudo_inverse(self._explained[np.ix_(own, own)])[: traits - 1]
             for own in self._regressors
         ]
 
@@ -132,15 +117,3 @@ class EdgeCovariance:
         matrix = np.zeros(self._others.shape)
         matrix[self._others] = np.concatenate(rows)
         return matrix
-
-
-def _without_covariates(constants: Mapping[str, np.ndarray]) -> np.ndarray:
-    cross = constants.get("covariate_cross", np.zeros(0))
-    if not cross.size:
-        return constants["moments"]
-    return constants["moments"] - cross @ _pseudo_inverse(constants["covariate_moments"]) @ cross.T
-
-
-def _pseudo_inverse(matrix: np.ndarray) -> np.ndarray:
-    """Repeated instruments, and equations that are not identified, make it singular."""
-    return np.linalg.pinv(matrix, _LEAST_EIGENVALUE, hermitian=True)

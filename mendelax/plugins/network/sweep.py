@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.scipy.special import logit
 from jaxtyping import Bool, Float, Int
 
 from mendelax.kernel.data import Data
@@ -21,6 +22,7 @@ from mendelax.plugins.network.equation import (
     EquationDensity,
     RandomNumbers,
     collapsed_update,
+    given_priors,
     thresholded_update,
 )
 from mendelax.plugins.network.system import (
@@ -73,6 +75,22 @@ class _Equation(NamedTuple):
     link_uniforms: Float[Array, "2 trait"]
     gamma: Float[Array, ""]
     variance_uniform: Float[Array, ""]
+
+
+class _Regression(NamedTuple):
+    """Given the other errors, an equation is a regression on its slots and on those errors.
+
+    Attributes:
+        variance: Of its error, given the others.
+        others_precision: Of those others, with zeros in its own row and column.
+        gram, linear: The regressors' sums of products with each other, and with the trait.
+    """
+
+    density: EquationDensity
+    variance: Float[Array, ""]
+    others_precision: TraitMatrix
+    gram: Float[Array, "entry entry"]
+    linear: ByEntry
 
 
 def sweep(priors: NetworkPriors, key: Array, p: Parameters, data: Data) -> Parameters:
@@ -143,6 +161,44 @@ def sweep(priors: NetworkPriors, key: Array, p: Parameters, data: Data) -> Param
     return new
 
 
+def edges_if_present(priors: NetworkPriors, p: Parameters, data: Data) -> Parameters:
+    """Under the point mass, what the other equations and indicators say of each edge.
+
+    Averaged over draws, these describe even an edge that the chains seldom let in.
+
+    Args:
+        priors: The model's priors.
+        p: The current values.
+        data: As for `sweep`.
+
+    Returns:
+        Its `probability`, and its `mean_if_present` and `variance_if_present`.
+    """
+    edge, traits = parameters_of(p, "edge"), len(data["used"])
+    system = _system(priors.coefficients(p, data), priors.covariance(p), data)
+    variances = (
+        priors.edge.variance(edge),
+        priors.instrument.variance(parameters_of(p, "instrument")),
+    )
+    links = priors.error.current_link_precisions(parameters_of(p, "error"))
+    out_and_in = np.repeat([[0], [1]], traits, axis=1)
+    tried = 1 / priors.edge.variance(edge | {"included": jnp.asarray(out_and_in)})
+
+    def row(i: Array, precisions: BySlot) -> tuple[Array, ...]:
+        if priors.error.confounded:
+            precisions = jnp.concatenate([precisions, links[i]])
+        return given_priors(_regression(priors, data, system, i).density, precisions, tried)
+
+    log_mass, mean, variance = lax.map(
+        lambda each: row(*each), (jnp.arange(traits), 1 / jnp.hstack(variances))
+    )
+    return {
+        "probability": jax.nn.sigmoid(log_mass[:, 1] - log_mass[:, 0] + logit(edge["rate"])),
+        "mean_if_present": mean[:, 1],
+        "variance_if_present": variance[:, 1],
+    }
+
+
 def _thresholds(states: dict[str, Parameters]) -> Float[Array, " thresholded"]:
     """A threshold for each of the slots that have one, which come first."""
     each = [
@@ -173,21 +229,10 @@ def _update(
         The new system, the equation's new values, and which of its priors' proposals were taken.
     """
     i, (traits, slots) = equation.trait, data["used"].shape
-    # Given the other errors, this equation is a regression on its slots and on those errors.
     other = jnp.arange(traits) != i
-    column = system.precision[i]
-    variance = 1 / column[i]
-    others_precision = system.precision - variance * jnp.outer(column, column)
-    others_precision *= jnp.outer(other, other)
-    gram, linear = _regression(priors, data, system, i, others_precision)
-    slope = jnp.pad(-system.response[:, i] * other, (0, len(linear) - traits))
-    density = EquationDensity(
-        gram / variance, linear / variance, system.response[i, i], slope, data["n"]
-    )
+    density, variance, others_precision, gram, linear = _regression(priors, data, system, i)
     covariances = system.covariance[i] * other
     if priors.error.confounded:
-        prior = priors.error.precision(others_precision, variance) + jnp.diag(1.0 * ~other)
-        density = density._replace(precision=density.precision + jnp.pad(prior, (slots, 0)))
         links = priors.error.link_precisions(covariances, equation.link_uniforms)
         equation = equation._replace(
             coefficients=jnp.concatenate([equation.coefficients, covariances]),
@@ -218,7 +263,25 @@ def _update(
     return system, (jnp.where(accepted, values[:slots], equation.values), accepted & taken[:slots])
 
 
-def _regression(
+def _regression(priors: NetworkPriors, data: Data, system: _System, i: Array) -> _Regression:
+    traits, slots = data["used"].shape
+    other = jnp.arange(traits) != i
+    column = system.precision[i]
+    variance = 1 / column[i]
+    others_precision = system.precision - variance * jnp.outer(column, column)
+    others_precision *= jnp.outer(other, other)
+    gram, linear = _products(priors, data, system, i, others_precision)
+    slope = jnp.pad(-system.response[:, i] * other, (0, len(linear) - traits))
+    density = EquationDensity(
+        gram / variance, linear / variance, system.response[i, i], slope, data["n"]
+    )
+    if priors.error.confounded:
+        prior = priors.error.precision(others_precision, variance) + jnp.diag(1.0 * ~other)
+        density = density._replace(precision=density.precision + jnp.pad(prior, (slots, 0)))
+    return _Regression(density, variance, others_precision, gram, linear)
+
+
+def _products(
     priors: NetworkPriors, data: Data, system: _System, i: Array, others_precision: TraitMatrix
 ) -> tuple[Float[Array, "entry entry"], Float[Array, " entry"]]:
     """The regressors' sums of products with each other, and with trait i."""
@@ -249,7 +312,8 @@ def _propose(
         )
         return values, drawn, jnp.zeros(width, bool), jnp.isfinite(drawn.sum())
     links = np.arange(slots, width if priors.error.has_links else slots)
-    visited = np.concatenate([np.arange(slots if priors.selects_instruments else traits), links])
+    first = traits if priors.selects_instruments else slots - priors.candidates
+    visited = np.concatenate([np.arange(traits), np.arange(first, slots), links])
     drawn, taken, accepted = collapsed_update(
         density, equation.precisions, equation.log_odds, visited, equation.random
     )

@@ -35,6 +35,7 @@ class NetworkPriors(NamedTuple):
     Attributes:
         selects_instruments: The instruments' prior decides which of them are in the model.
         stable: The prior is restricted to a spectral radius below one.
+        candidates: How many of each equation's last slots hold instruments from outside the map.
     """
 
     edge: CoefficientPrior
@@ -42,6 +43,7 @@ class NetworkPriors(NamedTuple):
     error: ErrorPrior
     selects_instruments: bool
     stable: bool
+    candidates: int
 
     @property
     def by_name(self) -> dict[str, CoefficientPrior | ErrorPrior]:
@@ -119,6 +121,8 @@ def with_sufficient_statistics(data: Data, covariate_variance: float) -> Data:
     """
     data = data if "moments" in data else _with_moments(data)
     n, own, traits = data["n"], data["own"], len(data["own"])
+    if "candidates" in data:
+        own = jnp.hstack([own, data["candidates"]])
     crossed = n * data.constants.get("covariate_cross", jnp.zeros((len(data["moments"]), 0)))
     inner = n * data.constants.get("covariate_moments", jnp.zeros((0, 0)))
     precision = inner + jnp.eye(len(inner)) / covariate_variance
@@ -175,6 +179,8 @@ def starting_point(priors: NetworkPriors, data: Data, key: Array) -> Parameters:
     keys = jax.random.split(key, 3)
     normals = jax.random.normal(keys[0], (2, traits, slots))
     explained, used = _first_stage(priors, data, normals[0, :, traits:])
+    # With all the candidates in, the edges might not be identified. The first fits the map worst.
+    used &= np.arange(slots) <= slots - priors.candidates
     centre, scatter = jax.vmap(_second_stage, in_axes=(None, 0, 0, 0, 0))(
         explained, jnp.arange(traits), data["slots"], used, normals[1]
     )

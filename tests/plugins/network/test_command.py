@@ -2,6 +2,7 @@
 
 import json
 import pickle
+from dataclasses import replace
 from typing import ClassVar
 from xml.etree import ElementTree
 
@@ -50,9 +51,11 @@ def test_it_recovers_a_confounded_loop(known):
     assert is_near(known.table, LOOP) and is_near(known.instruments, MAP)
     assert is_near(known.covariates, np.full((3, 1), 0.5))
     assert is_near(known.total_effects, LOOP + LOOP @ LOOP)
-    assert known.errors.filter(pl.col("probability") > 0.5)[:, :2].rows() == [("Y1", "Y3")]
+    confounded = known.errors.filter(pl.col("lower") > 0.1, pl.col("trait") != pl.col("other"))
+    assert confounded[:, :2].rows() == [("Y1", "Y3")] and known.instruments["in_map"].all()
+    assert np.abs(known.matrix("probability") - (LOOP != 0)).mean() < 0.1
     assert known.motif("") == 1
-    assert known.motif("Y1>Y2>Y3>Y1") == known.motif(LOOP != 0) < known.motif([("Y1", "Y2")])
+    assert known.motif("Y1>Y2>Y3>Y1") == known.motif(LOOP != 0) > 0.99 > known.motif([("Y2", "Y1")])
 
 
 def test_the_likelihood_integrates_the_covariates_out():
@@ -60,7 +63,7 @@ def test_the_likelihood_integrates_the_covariates_out():
     y, x, u = ((each - each.mean(axis=0)) / each.std(axis=0) for each in data.values())
 
     sets = read_moments(moments(data), None, "corrected", Findings())[0].data_set()
-    model = Network().specialise(sets)
+    model = Network(errors="sparse", prior="spike-and-slab").specialise(sets)
     sigma = np.array([[1, 0.1, 0.3], [0.1, 2, 0], [0.3, 0, 1.5]])
     p = {"edge_value": LOOP + np.eye(3), "instrument_value": np.full((3, 2), 0.4)}
     p |= {"error_variances": np.diag(sigma), "error_covariances": np.array([0.1, 0.3, 0])}
@@ -110,7 +113,9 @@ def test_a_trait_without_instruments_flags_what_it_leaves_open():
 
 def test_edges_that_the_sparse_prior_shifts_are_flagged_and_not_selected():
     data = people(2, edges=0 * LOOP, effects=0.2 * MAP, confounding=(0.6, 0.6, 0.6))
-    result = mx.network(**data, map=MAP)
+    default = mx.network(**data, map=MAP)
+    assert not flagged(default.table) and not default.table["selected"].any()
+    result = mx.network(**data, map=MAP, preset="published")
     assert result.table.filter(pl.col("lower") > 0).height
     assert not result.table["selected"].any()
     for table in (result.table, result.total_effects):
@@ -126,13 +131,53 @@ def test_the_edges_covariance_is_that_of_two_stage_least_squares():
         return np.ravel([np.linalg.lstsq(d, y[:, i])[0][:2] for i, d in enumerate(designs)])
 
     data = read_moments(moments(people()), None, "corrected", Findings())[0]
-    sd, constants = data.sd[:3], data.constants() | {"n": 1000}
+    sd = data.sd[:3]
     errors = (np.eye(3) + np.outer([1, 0, 1], [1, 0, 1])) / np.outer(sd, sd)
     seen = np.cov(np.transpose([edges(seed) for seed in range(600)] * (sd / sd[:, None])[PAIRS]))
-    found = EdgeCovariance(constants, MAP > 0, errors)
+    found = EdgeCovariance(replace(data, n=1000), MAP > 0, errors)
     whole = [found.times(unit.reshape(3, 3))[PAIRS] for unit in np.eye(9)[PAIRS.ravel()]]
     assert np.diag(whole) == pytest.approx(found.se[PAIRS] ** 2)
     assert np.abs((whole - seen) / np.outer(found.se[PAIRS], found.se[PAIRS])).max() < 0.2
+
+
+def test_an_instrument_that_acts_outside_the_map_is_found_and_makes_no_edge():
+    threes = np.repeat(np.eye(3), 3, axis=1)
+    effects = 0.3 * threes
+    effects[2, 0] = 0.3
+    result = mx.network(**people(effects=effects), map=threes)
+    assert not flagged(result.table) and (result.matrix("selected") == (LOOP != 0)).all()
+    assert is_near(result.table, LOOP) and is_near(result.instruments, effects)
+    assert result.instruments.filter(in_map=False)[:, :2].rows() == [("X1", "Y3")]
+    assert "X1 on Y3" in result.findings.filter(code="pleiotropic-instruments")["message"][0]
+    assert "Effects outside the map" in result.report()
+
+
+def test_a_strict_map_that_the_data_reject_is_in_every_status():
+    effects = MAP + 0.3 * np.outer([0, 0, 1], [1, 0, 0, 0, 0, 0])
+    result = mx.network(**people(effects=effects), map=MAP, preset="published")
+    assert all("reject the map: other instruments act on Y3" in s for s in result.table["status"])
+
+
+def test_an_absent_edge_has_the_interval_of_two_stage_least_squares():
+    data = people(edges=0 * LOOP, confounding=(0, 0, 0))
+    y, x, u = (each - each.mean(axis=0) for each in data.values())
+    fitted = (given := np.hstack([x, u])) @ np.linalg.lstsq(given, y[:, 0])[0]
+    design = np.column_stack([fitted, x[:, 2:4], u])
+    se = np.linalg.inv(design.T @ design)[0, 0] ** 0.5
+    row = mx.network(**data, map=MAP).table.row(0, named=True)
+    assert row["probability"] < 0.1 and row["se"] == pytest.approx(se, rel=0.1)
+    assert row["estimate"] == pytest.approx(np.linalg.lstsq(design, y[:, 1])[0][0], abs=0.3 * se)
+
+
+def test_a_flawed_cohort_is_weighted_and_used_whole():
+    data, rng = people(n=12_000), np.random.default_rng(1)
+    chance = np.where(data["traits"][:, :2].sum(axis=1) > 3, 1, 0.2)
+    sampled = rng.random(len(chance)) < chance
+    data["traits"][rng.random(data["traits"].shape) < 0.1] = np.nan
+    data = {role: each[sampled] for role, each in data.items()}
+    result = mx.network(**data, weights=1 / chance[sampled], map=MAP)
+    assert result.diagnostics["effective_people"] < result.people > 0.99 * sampled.sum()
+    assert is_near(result.table, LOOP) and (result.matrix("selected") == (LOOP != 0)).all()
 
 
 def test_weak_instruments_are_flagged():
@@ -238,15 +283,18 @@ def test_without_instruments_nothing_is_identified():
 @pytest.mark.slow
 @pytest.mark.parametrize(("confounding", "least", "most"), [(0, 0, 0.02), (0.3, 0.8, 1)])
 def test_only_shared_confounding_shifts_simulated_edges(confounding, least, most):
-    cell = {"confounding": confounding}
-    table = mx.simulate("graph-recovery", methods="network", replicates=16, settings=cell).table
-    row = table.row(0, named=True)
+    row = simulated("network-published", 16, confounding=confounding)
     assert least <= row["shifted"] <= most and row["false_selected"] < 0.02
 
 
 @pytest.mark.slow
-def test_the_point_mass_prior_recovers_simulated_graphs():
-    table = mx.simulate("graph-recovery", methods="network-point-mass", replicates=24, seed=2).table
-    row = table.row(0, named=True)
-    assert row["failed"] == 0 and row["auc"] > 0.8
-    assert row["calibration_error"] < 0.1 and row["false_selected"] < 0.02
+def test_the_defaults_recover_graphs_from_cohorts_with_every_flaw():
+    flaws = {"even_confounding": True, "wrong_instruments": 1, "missing": 0.1, "prevalence": 0.1}
+    row = simulated("network", 24, **flaws)
+    assert row["failed"] == 0 and row["auc"] > 0.8 and row["coverage"] >= 0.92
+    assert row["calibration_error"] <= 0.08 and row["false_selected"] <= 0.02
+
+
+def simulated(method, replicates, **cell):
+    study = mx.simulate("graph-recovery", methods=method, replicates=replicates, settings=cell)
+    return study.table.row(0, named=True)

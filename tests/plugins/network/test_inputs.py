@@ -5,6 +5,7 @@ import json
 import numpy as np
 import polars as pl
 import pytest
+from scipy import stats
 
 import mendelax as mx
 from mendelax.findings import Findings
@@ -12,10 +13,12 @@ from mendelax.plugins.network.graphs import mirrors, motif_matrix, total_effects
 from mendelax.plugins.network.inputs import read_cohort, read_map
 from mendelax.plugins.network.moments import Names
 from mendelax.plugins.network.moments_file import read_moments
+from mendelax.plugins.network.pleiotropy import misfit
 from mendelax.samplers.convergence import halves_gap, mixing_of
 from tests.plugins.network.support import LOOP, MAP, marginals, moments, people
 
 GOOD, MARGINAL = moments(people(n=200)), marginals(people(n=200, confounding=(0, 0, 0)))
+FEW = {"a": [1, 2, 4], "b": [3, 1, 2]}
 NAMES, SQUARE = Names(("a", "b"), ("x", "y", "z"), ()), Names(("a", "b"), ("x", "y"), ())
 
 
@@ -40,7 +43,7 @@ NAMES, SQUARE = Names(("a", "b"), ("x", "y", "z"), ()), Names(("a", "b"), ("x", 
         ({"format_version": 2}, "format_version"),
         ({"settings": {"aRho": 0}}, "a_rho is 0"),
         ({"settings": {"varpi": 1}}, "between 0 and 1"),
-        ({"settings": {"omega1": 0.001}}, "must exceed"),
+        ({"settings": {"errors": "sparse", "omega1": 0.001}}, "must exceed"),
         ({"settings": {"prior": "lasso"}}, "one of spike-and-slab"),
     ],
 )
@@ -80,6 +83,15 @@ def test_bad_marginal_regressions_are_refused(change, message):
         ({"cohort": {"a": [1, np.inf], "b": [1, 2]}, "traits": "a,b"}, "data row 2"),
         ({"cohort": {"a": [0.1] * 9, "b": range(9)}, "traits": "a,b"}, "variance of a is 0"),
         ({"cohort": {"a": range(9), "b": range(9)}, "traits": "a,b"}, "exact combination"),
+        ({"moments": GOOD, "weights": "w"}, "needs a cohort"),
+        ({"cohort": FEW, "traits": "a,b", "weights": "a"}, "no other role"),
+        ({"cohort": FEW | {"w": [1, -1, 1]}, "traits": "a,b", "weights": "w"}, "negative weight"),
+        ({"cohort": FEW | {"w": [0, 0, None]}, "traits": "a,b", "weights": "w"}, "no weight above"),
+        ({"cohort": {"a": [1, None], "b": [None, 2]}, "traits": "a,b"}, "both a and b"),
+        (
+            {"cohort": {"a": [1] * 9 + [None], "b": range(10)}, "traits": "a,b"},
+            "variance of a is 0",
+        ),
         ({"traits": np.ones((5, 2)), "instruments": np.ones((4, 2))}, "do not make a table"),
     ],
 )
@@ -94,11 +106,11 @@ def test_a_bad_file_exits_with_one_message(command, tmp_path):
     assert (code, table) == (2, None) and "cut.json is not JSON" in message
 
 
-def test_a_cohort_is_centred_and_loses_only_incomplete_rows():
+def test_a_cohort_is_centred_and_can_lose_its_incomplete_rows():
     values = np.random.default_rng(0).normal(size=(40_000, 3)) + np.array([1e7, 0, -5])
     values[::7, 1] = np.nan
     roles = {"traits": "a, B", "instruments": ["c"], "covariates": None}
-    found = read_cohort(pl.DataFrame(values, list("abc")), roles, findings := Findings())
+    found = read_cohort(pl.DataFrame(values, list("abc")), roles, findings := Findings(), False)
     complete = values[~np.isnan(values[:, 1])]
     assert np.allclose(found.matrix, np.cov(complete.T, ddof=0)) and found.n == len(complete)
     assert "5,715 of 40,000" in next(iter(findings)).message
@@ -115,7 +127,7 @@ def test_plinks_codes_for_a_missing_value_are_read_as_na(tmp_path, seed):
     table = pl.DataFrame(np.where(missing, codes, values), ["a", "age", "case", "g"])
     table.with_row_index("IID").write_csv(path := tmp_path / "cohort.csv")
     roles = {"traits": "a,case", "instruments": "g", "covariates": "age"}
-    found = read_cohort(path, roles, findings := Findings())
+    found = read_cohort(path, roles, findings := Findings(), False)
     complete = values[~missing.any(axis=1)][:, [0, 2, 3, 1]]
     assert np.allclose(found.matrix, np.cov(complete.T, ddof=0))
     assert {"missing-code", "plink-disease-coding"} < {each.code for each in findings}
@@ -201,6 +213,25 @@ def test_a_mirror_reverses_a_loop_and_inverts_its_effects():
 def test_a_total_effect_holds_its_source_fixed():
     assert total_effects(LOOP)[:, 0] == pytest.approx([1, 0.3, -0.09])
     assert (motif_matrix("a -> b, b>c>a", "abc") == (LOOP != 0)).all()
+
+
+def test_a_total_effect_can_take_its_own_edge_from_another_network():
+    edges, direct = np.random.default_rng(0).normal(0, 0.3, (2, 4, 4)) * (1 - np.eye(4))
+    mixed = edges.copy()
+    mixed[2, 1] = direct[2, 1]
+    assert total_effects(edges, direct)[2, 1] == pytest.approx(total_effects(mixed)[2, 1])
+
+
+def test_the_test_of_a_map_is_sargans():
+    y, x, u = (each - each.mean(axis=0) for each in people(n=500).values())
+    given, design = np.hstack([x, u]), np.hstack([y[:, 1:], x[:, :2], u])
+    slopes = np.linalg.lstsq(given @ np.linalg.lstsq(given, design)[0], y[:, 0])[0]
+    residual = y[:, 0] - design @ slopes
+    explained = 1 - np.linalg.lstsq(given, residual)[1][0] / (residual @ residual)
+    found = misfit(read_moments(moments(people(n=500)), None, "corrected", Findings())[0], MAP > 0)
+    assert found.p[0] == pytest.approx(stats.chi2.sf(499 * explained, 2))
+    # Of a trait's two instruments, the data cannot say which is at fault.
+    assert np.isnan(found.z[MAP > 0]).all() and found.z[0, 2] == pytest.approx(found.z[0, 3], 0.1)
 
 
 def test_convergence_checks_match_theory():

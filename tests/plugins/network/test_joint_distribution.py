@@ -62,6 +62,11 @@ def draw_jointly(rng, model):
     many, selecting = 8 * REPLICATES, model.prior if model.select_instruments else None
     edge, a = draw_coefficients(rng, model.prior, (many, 3, 3), 0.4, 2, 1, 0.01)
     instrument, b = draw_coefficients(rng, selecting, (many, 3, 2), 1, 1, 2, 0.02)
+    if model.candidates:
+        # The second slot of each equation is outside the map.
+        instrument["included"] = 1 * (rng.random(b.shape) < model.pleiotropy)
+        outside = rng.normal(size=(many, 3)) * np.where(instrument["included"][..., 1], 0.2, 1e-6)
+        instrument["value"][..., 1] = outside
     error, sigma = draw_errors(rng, model.errors, many)
     a = a * (1 - np.eye(3))
     possible = np.linalg.eigvalsh(sigma)[:, 0] > 0
@@ -83,6 +88,8 @@ def draw_jointly(rng, model):
 def features(model, p, moments, key):
     """Everything about the parameters, before and after the sweeps."""
     constants = {"n": float(PEOPLE), "own": OWN, "moments": moments[:7, :7]}
+    if model.candidates:
+        constants |= {"own": OWN[:, :1], "candidates": OWN[:, 1:]}
     constants |= {"covariate_cross": moments[:7, 7:], "covariate_moments": moments[7:, 7:]}
     data = model.prepare(Data({}, np.ones(1, bool), constants))
 
@@ -103,12 +110,20 @@ def features(model, p, moments, key):
         ("threshold", "inverse-wishart", False),
         ("threshold", "diagonal", True),
         ("point-mass", "sparse", True),
-        ("point-mass", "inverse-wishart", False),
+        ("point-mass", "inverse-wishart", True),
         ("point-mass", "diagonal", False),
     ],
 )
 def test_sweeps_keep_the_joint_distribution(prior, errors, selects):
     model = Network(prior, errors, select_instruments=selects, stable=selects, **SETTINGS)
+    assert_joint_distribution_is_kept(model)
+
+
+def test_sweeps_keep_the_joint_distribution_with_effects_outside_the_map():
+    assert_joint_distribution_is_kept(Network(candidates=1, pleiotropy=0.3, **SETTINGS))
+
+
+def assert_joint_distribution_is_kept(model):
     p, moments = draw_jointly(np.random.default_rng(1), model)
     with jax.enable_x64(True):
         keys = jax.random.split(jax.random.key(1, impl=model.generator), REPLICATES)
@@ -116,6 +131,10 @@ def test_sweeps_keep_the_joint_distribution(prior, errors, selects):
         found = lapack.lower(batched, arguments, jax.devices()[0]).compile()(*arguments)
     found = {name: np.asarray(each, float) for name, each in found.items()}
     assert (found["edge_value"][:, 0] != found["edge_value"][:, 1]).mean() > 0.9
+    if "A_mean_if_present" in found:
+        # A conditional probability has the mean of its indicator.
+        gap = (found["A_probability"] - found["A_included"])[:, 1].mean(axis=0)
+        assert np.abs(gap).max() < 0.04
     for name, each in found.items():
         # Ranks tame the horseshoe's tails. Their squares show a wrong spread.
         ranks = stats.rankdata(each.reshape(2 * REPLICATES, -1), axis=0) / REPLICATES - 1

@@ -52,7 +52,7 @@ def test_reference_case(reference, name):
     case, answers = load(reference, name)
     expected = answers["reference"]
     given = as_moments(case, case["reconstruction"]["Syy"]) if "Beta" in case else case
-    result = mx.network(moments=given)
+    result = mx.network(moments=given, preset="published")
     assert set(result.table["status"]) == {"ok"}
     assert_close(result.table, expected, "GammaEst")
     assert_close(result.table, expected, "AEst", "ASd")
@@ -81,7 +81,7 @@ def test_reference_case(reference, name):
 @pytest.mark.slow
 def test_selection_within_a_known_map(reference):
     case, answers = load(reference, "ex1_ex2_known_map")
-    result = mx.network(moments=case, settings={"selectB": True})
+    result = mx.network(moments=case, preset="published", settings={"selectB": True})
     assert_close(result.table, answers["reference_selectB"], "GammaEst")
     assert_close(result.instruments, answers["reference_selectB"], "PhiEst")
 
@@ -89,13 +89,14 @@ def test_selection_within_a_known_map(reference):
 @pytest.mark.slow
 def test_only_the_published_rebuild_makes_the_false_edge(reference):
     case, answers = load(reference, "ex5_marginal")
-    published = mx.network(moments=case, rebuild="published")
+    published = mx.network(moments=case, rebuild="published", preset="published")
     assert np.allclose(rebuilt(case, "published"), case["reconstruction"]["Syy"], atol=1e-8)
     assert_close(published.table, answers["reference"], "GammaEst")
     assert published.matrix("selected")[2, 0]
     assert "ok" not in published.table["status"]
 
-    ours, observed = (mx.network(moments=m) for m in (case, as_moments(case, case["sample_Syy"])))
+    both = case, as_moments(case, case["sample_Syy"])
+    ours, observed = (mx.network(moments=each, preset="published") for each in both)
     assert np.abs(rebuilt(case, "corrected") - case["sample_Syy"]).max() < 0.02
     assert (ours.matrix("selected") == observed.matrix("selected")).all()
     assert (ours.matrix("selected") == (np.array(case["truth"]["A"]) != 0)).all()
