@@ -10,6 +10,7 @@ from scipy.special import ndtr, ndtri
 
 from mendelax.errors import InputError
 from mendelax.findings import OK, Finding, Findings, doubt, note, routine, with_doubt
+from mendelax.genetics.p_values import z_of
 from mendelax.io.gwas.checks import CONTINUOUS
 from mendelax.io.gwas.options import GwasOptions
 from mendelax.io.gwas.study import Study
@@ -28,6 +29,7 @@ _LARGEST_OVERLAP = 0.95
 _IMPRECISE_OVERLAP = 0.1
 _MEDIAN_CHI_SQUARED = 0.4549
 _GROUPS_DRAWN = 40
+_FEWEST_COMPARED = 100
 # Sample sizes or shares of cases agree if a heritability would differ by less than this factor.
 _AGREEMENT = 1.25
 _SCHEMA = pl.Schema(
@@ -74,6 +76,7 @@ def analyse(options: LdscOptions, run: Run) -> LdscResult:
     for study in studies:
         # A z-score is the same on every scale.
         run.findings.add(*(each for each in study.findings if each.code != "linear-scale"))
+        run.findings.add(*_doubts_of_z_scores(study))
     check_filters(studies, job)
     said = zip(options.per_file("prevalence"), options.per_file("case_fraction"), strict=True)
     liabilities = [
@@ -153,6 +156,22 @@ def _in_standard_deviations(rows: pl.DataFrame, scores: inputs.LdScores) -> Data
     return inputs.with_scores(columns, rows, scores)
 
 
+def _doubts_of_z_scores(study: Study) -> Iterator[Finding]:
+    """Rounding that hardly moves one variant's z-score can move the mean of their squares."""
+    common = pl.col("maf").fill_null(0.5) >= 0.01
+    rows = study.sample.filter(common, pl.col("stated_log_p") < 7, pl.col("z").abs() < 6)
+    implied = (z_of(rows["stated_log_p"].to_numpy()) ** 2).sum()
+    if len(rows) < _FEWEST_COMPARED or not implied:
+        return
+    if not _agree(ratio := (rows["z"] ** 2).sum() / implied, 1):
+        message = (
+            f"{study.name}: the effects and standard errors give χ² statistics {ratio:.2g} times "
+            "those of the p-values, as rounding or genomic control would. Give --gwas-columns se= "
+            "to follow the p-values, or p= to ignore them."
+        )
+        yield doubt("z-scores-differ", message, study.name, [study.trait])
+
+
 def _liability(
     study: Study, prevalence: float | None, given: float | None, findings: Findings
 ) -> Liability:
@@ -225,9 +244,12 @@ def _quantities(
     for side, trait, (factor, conflict, _) in zip("xy", traits, liabilities, strict=False):
         squares, own = _z_scores(sets, side) ** 2, [trait]
         (intercept, error), excess = with_error(f"intercept_{side}"), squares.mean() - 1
-        yield Quantity("h2", own, *with_error(f"h2_{side}"))
+        # With many more cases than the population has, the observed scale may pass 1.
+        impossible = _doubt_of_h2(trait, *with_error(f"h2_{side}", factor or 1))
+        yield Quantity("h2", own, *with_error(f"h2_{side}"), [impossible])
         if factor:
-            yield Quantity("h2_liability", own, *with_error(f"h2_{side}", factor), [conflict])
+            scaled = with_error(f"h2_{side}", factor)
+            yield Quantity("h2_liability", own, *scaled, [conflict, impossible])
         yield Quantity("intercept", own, intercept, error)
         if excess > 0 and not fixed_intercepts:
             yield Quantity("attenuation", own, (intercept - 1) / excess, error / excess)
@@ -243,6 +265,14 @@ def _quantities(
     yield Quantity("rg", traits, *with_error("rg"), [_doubt_of_rg(found)])
     for name in ("cross_intercept", "overlap"):
         yield Quantity(name, traits, *with_error(name))
+
+
+def _doubt_of_h2(trait: str, estimate: float, se: float) -> Finding | None:
+    message = (
+        f"the heritability of {trait} is above 1: check its sample size and the LD scores, and "
+        "give a binary trait's --prevalence"
+    )
+    return doubt("heritability-above-one", message, trait) if estimate - 2 * se > 1 else None
 
 
 def _doubt_of_rg(found: Mapping[str, float]) -> Finding | None:

@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
+from scipy.special import ndtr
 
 import mendelax as mx
 from tests.plugins.files import DATA, expected, saved, scrambled
@@ -173,3 +174,18 @@ def test_no_way_to_state_the_sample_size_gives_another_heritability(seed):
             contradicted = fraction == 0.5 and 40_000 not in sizes.values()
             assert (status != "ok") == contradicted
             assert contradicted or estimate == pytest.approx(0.160, abs=5e-4)
+
+
+def test_a_heritability_above_one_is_a_doubt():
+    in_thousands = raw(X).with_columns(pl.col("n") / 1000)
+    found = mx.ldsc(in_thousands, **SCORES).table.filter(quantity="h2").row(0, named=True)
+    assert found["estimate"] > 1 and "above 1" in found["status"]
+
+
+def test_standard_errors_that_bias_the_mean_chi_squared_are_a_doubt():
+    p = 2 * ndtr(-np.abs(pl.read_csv(X, separator="\t")["Z"].to_numpy()))
+    inflated = raw(X).with_columns(pl.col("se") * 1.2, p=p)
+    assert "se=" in mx.ldsc(inflated, **SCORES).table["status"][0]
+    table = mx.ldsc(inflated, gwas_columns="se=", **SCORES).table
+    assert pair_of(table, "h2")[0] == pytest.approx(EXPECTED["h2_x"]["estimate"], rel=1e-3)
+    assert table["status"][0] == "ok"
