@@ -188,9 +188,22 @@ def with_correlation(found: ScanInput, findings: Findings) -> ScanInput:
             f"correlation, which takes at least {fewest:,}. Give it with --correlation FILE.",
             "too-few-variants",
         )
+    _check_are_z_scores(z, found)
     covariance = null_covariance(z, traits, found.name)
     findings.add(*_judged(np.diag(covariance), len(z), found))
     return replace(found, correlation=as_correlation(covariance))
+
+
+def _check_are_z_scores(z: np.ndarray, found: ScanInput) -> None:
+    """Most are near a standard normal, though the alleles may be chosen to raise one trait."""
+    traits = np.array(found.traits)
+    if len(unsigned := traits[z.min(axis=0) >= 0]) > 1:
+        problem = f"{listed(unsigned.tolist())} are never negative. Give them their signs"
+    elif len(small := traits[np.abs(z).max(axis=0) < 1]):
+        problem = f"{listed(small.tolist())} are all under 1. Divide effects by their errors"
+    else:
+        return
+    raise InputError(f"{found.name}: the z-scores of {problem}.", "not-z-scores")
 
 
 def _judged(variances: np.ndarray, count: int, found: ScanInput) -> Iterator[Finding]:

@@ -217,3 +217,17 @@ def test_frames_and_arrays_are_read_alike():
     expected = mx.scan(table, correlation=R2).table
     for given in (table.to_numpy(structured=True), table.to_dict(as_series=False)):
         assert_frame_equal(mx.scan(given, correlation=R2).table, expected)
+
+
+def test_unsigned_or_unscaled_numbers_are_not_taken_for_z_scores():
+    z = np.random.default_rng(0).normal(size=(2, 400))
+
+    def scan(a, b):
+        names = [f"rs{k}" for k in range(400)]
+        return mx.scan(pl.DataFrame({"snp": names, "maf": 0.3, "n": 50_000, "z_a": a, "z_b": b}))
+
+    with pytest.raises(mx.InputError, match="a, b are never negative"):
+        scan(*np.abs(z))
+    with pytest.raises(mx.InputError, match="b are all under 1"):
+        scan(z[0], z[1] / 100)
+    assert set(scan(*z * np.sign(z[0])).table["status"]) == {"ok"}
