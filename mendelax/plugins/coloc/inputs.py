@@ -118,6 +118,13 @@ def from_table(source: TableSource, options: FileOptions, findings: Findings) ->
     if not rows["maf"].drop_nulls().is_between(0, 1).all():
         raise InputError(f"{wide.name}: the frequencies must be from 0 to 1.")
     wide.rows = rows.sort("pair", maintain_order=True)
+    if wide.rows.select(_is_scattered(wide.column("chromosome")).over("pair").any()).item():
+        raise InputError(
+            f"{wide.name} has variants of several chromosomes, or over 20 Mb apart, in one region. "
+            "Colocalisation assumes one causal variant at most, so name each row's region in a "
+            "column called region, or give --exposure-columns region=COLUMN.",
+            "several-regions",
+        )
     x, y = (_effects_in_table(wide, place) for place in wide.places)
     usable = x["usable"] & y["usable"]
     if not usable.any():
@@ -252,11 +259,13 @@ def _report_caveats(study: Study, rows: pl.DataFrame, job: Job) -> None:
     job.findings.add(*caveat_findings(strongest, [study.info]).get(0, ()))
 
 
+def _is_scattered(chromosome: pl.Expr) -> pl.Expr:
+    span = pl.col("position").max() - pl.col("position").min()
+    return (chromosome.drop_nulls().n_unique() > 1) | (span.fill_null(0) > WIDEST_UNSTATED_REGION)
+
+
 def _check_one_region(rows: pl.DataFrame, study: Study, region: Region | None) -> None:
-    span = rows.select(pl.col("position").max() - pl.col("position").min()).item() or 0
-    if not region and (
-        rows["chromosome"].drop_nulls().n_unique() > 1 or span > WIDEST_UNSTATED_REGION
-    ):
+    if not region and rows.select(_is_scattered(pl.col("chromosome"))).item():
         raise InputError(
             f"{study.name} covers more than one region, and colocalisation assumes one causal "
             "variant at most. Give --region CHR:FROM-TO."

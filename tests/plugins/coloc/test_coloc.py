@@ -200,3 +200,13 @@ def test_a_row_that_contradicts_itself_is_a_doubt_only_if_it_leads():
     for p, is_ok in ((1e-9, True), (3e-150, False)):
         wrong = x.with_columns(p=pl.when(rsid="rs1").then(p).otherwise("p"))
         assert (mx.coloc(exposure=x, outcome=wrong).table["status"][0] == "ok") == is_ok
+
+
+@pytest.mark.parametrize("place", [{"chr": [1, 1, 2, 2]}, {"pos": [1, 2, 9e7, 9e7 + 1]}])
+def test_a_table_of_several_regions_must_name_them(place):
+    effects = {"bx": [0.1, 0, 0.2, 0], "sx": 0.01, "by": [0, 0.1, 0.2, 0], "sy": 0.01}
+    table = pl.DataFrame(effects | place | {"part": [1, 1, 2, 2]}, strict=False)
+    with pytest.raises(mx.InputError, match="region=COLUMN"):
+        mx.coloc(table)
+    named = mx.coloc(table, exposure_columns="region=part").table
+    assert named["h4"].to_list() == pytest.approx([0, 1], abs=1e-3)
