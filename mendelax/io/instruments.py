@@ -11,9 +11,10 @@ from mendelax.errors import InputError
 from mendelax.findings import Finding, doubt
 from mendelax.genetics.instruments import Pairs
 from mendelax.io.cells import LOG_ODDS
+from mendelax.io.fates import AMBIGUOUS
 from mendelax.io.gwas.checks import BINARY, TraitInfo, check_traits
 from mendelax.io.gwas.options import GwasOptions
-from mendelax.io.harmonise import INFER_STRAND, harmonise
+from mendelax.io.harmonise import INFER_STRAND, LARGE_FREQUENCY_GAP, TRUST_LETTERS, harmonise
 from mendelax.io.ld_matrix import with_ld
 from mendelax.io.matching import Origin, frequency_findings
 from mendelax.io.wide_table import WideTable, read_wide_table
@@ -21,6 +22,7 @@ from mendelax.options import TableSource
 from mendelax.text_lists import listed
 
 _MOST_CONFLICTING = 0.2
+_MOST_MIRRORED = 0.1
 _ALLELES = ("effect_allele", "other_allele")
 
 
@@ -70,9 +72,10 @@ def check_table(wide: WideTable, action: int | None) -> None:
         _check_effects(wide, place)
     _check_outcome_against_exposure(wide)
     for place in wide.places[1:]:
-        _check_unnamed_alleles(wide, place)
         if {"effect_allele:0", f"effect_allele:{place}"} <= wide.columns.keys():
             _align(wide, place, action)
+        elif {"eaf:0", f"eaf:{place}"} <= wide.columns.keys() and action != TRUST_LETTERS:
+            _check_mirrored_frequencies(wide, place)
     _drop_repeats(wide)
 
 
@@ -178,23 +181,20 @@ def _record(findings: Sequence[Finding], wide: WideTable, effects: str | None = 
         wide.findings.append(finding)
 
 
-def _check_unnamed_alleles(wide: WideTable, place: int) -> None:
-    """A name such as A1 does not say whether the effects count that allele."""
-    roles = [
-        f"effect_allele:{k}" if f"effect_allele:{k}" in wide.columns else f"some_allele:{k}"
-        for k in (0, place)
-    ]
-    if not any(role.startswith("some") for role in roles) or set(roles) - wide.columns.keys():
-        return
-    if (wide.rows[roles[0]] != wide.rows[roles[1]]).any():
-        first, second = (wide.columns[role] for role in roles)
-        raise InputError(
-            f"{wide.name} may not be harmonised: the alleles in {first!r} and {second!r} differ. "
-            "Name each side's alleles with --exposure-columns and --outcome-columns "
-            "effect_allele=COLUMN,other_allele=COLUMN, or remove those columns if the effects "
-            "already count one allele.",
-            "effect-allele-unknown",
-        )
+def _check_mirrored_frequencies(wide: WideTable, place: int) -> None:
+    """With no alleles to compare, frequencies such as 0.2 and 0.8 show rows left unaligned."""
+    ours, theirs = pl.col("eaf:0"), pl.col(f"eaf:{place}")
+    mirrored = ((ours - theirs).abs() > LARGE_FREQUENCY_GAP) & ((ours + theirs - 1).abs() < 0.05)
+    # Minor-allele frequencies in one column would put all of its mirrored ones below 0.5.
+    explained = (pl.min_horizontal(ours.max(), theirs.max()) <= 0.5) & ~mirrored.all()
+    unaligned = (mirrored.sum() > 1) & (mirrored.mean() > _MOST_MIRRORED) & ~explained
+    message = (
+        f"{wide.name} may not be harmonised: frequencies in {wide.columns[f'eaf:{place}']!r} "
+        "mirror the exposure's. Give both sides' alleles, or "
+        f"{wide.hints[place].option('columns')} eaf= if the effects already count one allele."
+    )
+    for traits in wide.rows.filter(unaligned.over("pair"))[wide.traits].unique().sort("*").rows():
+        wide.findings.append(doubt("frequencies-mirrored", message, wide.name, traits))
 
 
 def _align(wide: WideTable, place: int, action: int | None) -> None:
@@ -230,10 +230,10 @@ def _align(wide: WideTable, place: int, action: int | None) -> None:
     if len(lost):
         shown = listed([f"{name} ({reason})" for name, reason in lost.rows()], 3)
         remedy = " If both studies are on one strand, give --harmonise-action 1."
-        palindromes = aligned["palindromic"].filter(signs.is_null()).any()
+        ambiguous = (aligned["fate"].filter(signs.is_null()) == AMBIGUOUS).any()
         wide.note(
             "not-aligned",
-            f"dropped {len(lost):,} rows that cannot be aligned: {shown}.{remedy * palindromes}",
+            f"dropped {len(lost):,} rows that cannot be aligned: {shown}.{remedy * ambiguous}",
         )
     if f"beta:{place}" in wide.rows:
         wide.rows = wide.rows.with_columns(pl.col(f"beta:{place}") * signs)

@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 from jaxtyping import Float
 from numpy.typing import ArrayLike
+from scipy.linalg import solve_triangular
 
 from mendelax.errors import InputError
 from mendelax.findings import Finding, doubt, note
@@ -25,6 +26,9 @@ SMALLEST_EIGENVALUE = 1e-6
 _LINKED = 0.05
 _MOST_OPPOSED = 0.15
 _MANY_CORRELATIONS = 20
+_MOST_MASKED = 4
+# In z², for each variant: room for chance, and for a panel that is not the study's own.
+_NOISE = 5
 _WITH_ALLELES = r"^(?<variant>.+)_(?<counted>[ACGT]+|[ID])_(?<uncounted>[ACGT]+|[ID])$"
 
 
@@ -83,7 +87,10 @@ def with_ld(
             _check_no_gaps(parts[key], place, matrix)
             check_invertible(parts[key], matrix.name)
     pairs = replace(pairs, ld=tuple(parts[key] for key in keys))
-    return pairs, findings + _squared_correlations(matrix, pairs)
+    squared = _squared_correlations(matrix, pairs)
+    return pairs, findings + squared + _wrong_signs(
+        matrix.name, pairs, [parts[key] for key in keys]
+    )
 
 
 def _without_alleles(pairs: Pairs) -> pl.DataFrame:
@@ -128,6 +135,32 @@ def _squared_correlations(matrix: Matrix, pairs: Pairs) -> list[Finding]:
     if findings or (matrix.values > 0).sum() - len(matrix.values) < _MANY_CORRELATIONS:
         return findings
     return [note("ld-all-positive", f"{found}, so {remedy}", matrix.name)]
+
+
+def _wrong_signs(name: str, pairs: Pairs, matrices: list[np.ndarray]) -> list[Finding]:
+    """Linked variants share their signal, so jointly they seldom explain more than one by one.
+
+    With a sign wrong they seem to mask each other, and explain many times as much.
+    """
+    z = np.nan_to_num(pairs.columns["bx"][:, 0] / pairs.columns["sx"][:, 0], posinf=0, neginf=0)
+    of_pair = np.split(z, np.cumsum(pairs.sizes)[:-1])
+    sharing: dict[int, list[int]] = {}
+    for pair, ld in enumerate(matrices):
+        sharing.setdefault(id(ld), []).append(pair)
+    masked = []
+    for group in sharing.values():
+        own = np.column_stack([of_pair[pair] for pair in group])
+        root = np.linalg.cholesky(matrices[group[0]])
+        joint = (solve_triangular(root, own, lower=True) ** 2).sum(axis=0)
+        masked += np.compress(joint > _MOST_MASKED * (own**2 + _NOISE).sum(axis=0), group).tolist()
+    message = (
+        f"the correlations in {name} do not fit the effects on the exposure, as when they count "
+        "other alleles than the table. Sign them to its effect alleles, or name them as rs1_A_G."
+    )
+    return [
+        doubt("ld-signs", message, name, [*pairs.exposures[pair], pairs.outcomes[pair]])
+        for pair in sorted(masked)
+    ]
 
 
 def _check_total(sizes: Iterable[int], name: str) -> None:

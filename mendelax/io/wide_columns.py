@@ -2,9 +2,13 @@
 
 import re
 from collections.abc import Sequence
+from itertools import combinations
+
+import polars as pl
 
 from mendelax.errors import InputError
 from mendelax.genetics.formats import column_key
+from mendelax.io.cells import label
 from mendelax.io.gwas.reading import Hints
 from mendelax.io.sources import Table
 from mendelax.text_lists import listed
@@ -24,7 +28,6 @@ _TRAIT_KEYS = {
     "eaf": "eaf@# effectallelefrequency@# @#eaf",
     "effect_allele": "effectallele@# ea@# @#effectallele @#ea",
     "other_allele": "otherallele@# oa@# nea@# noneffectallele@# @#otherallele @#oa @#nea",
-    "some_allele": "a1@# allele1@# alt@# allele@# @#a1 @#allele1 @#alt @#allele",
     "units": "$#type units$#",
     "trait": "$# $name#",
     "trait_id": "id$#",
@@ -46,8 +49,14 @@ _VARIANT_KEYS = {
     "fate": "fate",
 }
 # These only help to check the others, so two columns of one name are no reason to stop.
-_FOR_CHECKS = ("chromosome", "position", "region", "p", "log10_p", "some_allele", "controls")
-_NOT_FOR_USERS = ("some_allele", "keep", "fate")
+_FOR_CHECKS = ("chromosome", "position", "region", "p", "log10_p", "controls")
+_NOT_FOR_USERS = ("keep", "fate")
+_SIDE = "(x|y|exp|exposure|out|outcome)"
+_COUNTED = "effect ?allele|ea|a1|allele ?1|tested|coded|assessed"
+_ALLELE_NAME = re.compile(
+    rf"\b{_SIDE}?(?:({_COUNTED})(allele)?\d*|(?P<kind>alt|ref|alleles))"
+    rf"{_SIDE}?\b|^({_SIDE} ?)?allele( ?{_SIDE})?$"
+)
 _REQUIRED = {
     "beta": "the effect on the {side} (beta{X}, b{x} or beta.{side})",
     "se": "the standard error of the effect on the {side} (beta{X}se, b{x}se or se.{side})",
@@ -151,6 +160,40 @@ def check_effects_found(
             "GWAS files as --exposure and --outcome.",
             "missing-column",
         )
+
+
+def check_unread_alleles(
+    name: str, cells: pl.DataFrame, columns: dict[str, str], hints: Sequence[Hints]
+) -> None:
+    """Refuse a table in which two studies' alleles differ, under names that do not say whose."""
+    read = {column for role, column in columns.items() if role.startswith("effect_allele")}
+    others = set(columns.values()) - read
+    both_read = {"effect_allele:0", f"effect_allele:{len(hints) - 1}"} <= columns.keys()
+    if both_read or hints[-1].columns.get("effect_allele") == "":
+        return
+    kinds = {column: _kind_of_allele(column) for column in cells.columns if column not in others}
+    letters = cells.select(label(pl.col(c)).str.to_uppercase() for c in kinds if kinds[c])
+    alleles = [each for each in letters if each.str.contains("^[ACGT][ACGT/]*$").any()]
+    for first, second in combinations(alleles, 2):
+        alike = kinds[first.name] == kinds[second.name] and {first.name, second.name} - read
+        if alike and (first != second).any():
+            raise InputError(
+                f"{name} may not be harmonised: the alleles in {first.name!r} and {second.name!r} "
+                "differ. Name each side's alleles with --exposure-columns and --outcome-columns "
+                "effect_allele=COLUMN,other_allele=COLUMN, or give --outcome-columns "
+                "effect_allele= if the effects already count one allele.",
+                "effect-allele-unknown",
+            )
+
+
+def _kind_of_allele(column: str) -> str | None:
+    """Columns of one kind agree in a harmonised table. REF and ALT need not follow the effects."""
+    words = " ".join(re.findall(r"[a-z\d]+", column.lower()))
+    found = _ALLELE_NAME.search(words)
+    if not found or re.search(r"\bnon|other|proxy|target", words):
+        return None
+    of_a_side = found["kind"] == "alt" and re.search(rf"{_SIDE}\b", words)
+    return found["kind"] if found["kind"] and not of_a_side else "counted"
 
 
 def _find(table: Table, role: str, keys: Sequence[str]) -> str | None:

@@ -21,6 +21,7 @@ from mendelax.io.gwas.trait_column import (
     judge_column,
     possible_trait_columns,
     question_about,
+    splits_the_effects,
 )
 from mendelax.io.sources import open_table
 from mendelax.io.tables import all_rows, number_column
@@ -96,11 +97,15 @@ def read_wide_table(
     table.check_no_subheadings()
     cells = all_rows(table)
     rows = _typed_rows(cells, columns, table.name)
+    if not by_region:
+        wide_columns.check_unread_alleles(table.name, cells.filter(rows["keep"]), columns, hints)
     rows = _with_sample_sizes(rows, hints)
     wide = WideTable(table.name, columns, hints, rows, rows, [])
     _name_traits(wide, cells)
     if not trusted and all(said.columns.get("trait") != "" for said in hints):
         _find_more_traits(wide, cells)
+        if not by_region and len(numbers) == 1:
+            _check_effects_by_column(wide, cells)
     _pick_traits(wide)
     wide.everything = wide.rows
     if left_out := len(wide.rows) - wide.rows["keep"].sum():
@@ -239,6 +244,16 @@ def _find_more_traits(wide: WideTable, cells: pl.DataFrame) -> None:
         elif holds in (Holds.TRAITS, Holds.PERHAPS_TRAITS):
             question = question_about(wide.name, column, said.option("columns"))
             raise InputError(question, "trait-column")
+
+
+def _check_effects_by_column(wide: WideTable, cells: pl.DataFrame) -> None:
+    """Ask about a column that passed for an annotation, if the causal effect differs with it."""
+    rows, x = wide.rows.filter("keep"), pl.col("beta:0")
+    ratios = rows.select(group="pair", ratio=pl.col("beta:1") / x, weight=(x / pl.col("se:1")) ** 2)
+    for column in cells.drop(wide.columns.values()):
+        if splits_the_effects(column := column.gather(rows["row"]), ratios):
+            option = wide.hints[_place_named_by(column, rows, wide)].option("columns")
+            raise InputError(question_about(wide.name, column, option), "trait-column")
 
 
 def _place_named_by(column: pl.Series, rows: pl.DataFrame, wide: WideTable) -> int:

@@ -198,3 +198,56 @@ def test_squared_correlations_are_told_from_signed_ones(seed):
     assert not doubted(signs, positive * np.outer(signs, signs))
     assert not doubted(np.ones(10), positive)
     assert doubted(signs, positive**2)
+
+
+def unaligned():
+    """The effects of two studies, the second with every other row's alleles exchanged."""
+    x, y = (each.filter(~each["effect_allele"].is_in(["G"])) for each in study_pair())
+    table = merged(x, disguised(y, 0), SPELLINGS[1])
+    return table, table.select("rsid", "beta_x", "se_x", "beta_y", "se_y"), true_ratios(x, y)
+
+
+@pytest.mark.parametrize(
+    "names",
+    [("EA_BMI", "EA_CHD"), ("EA", "EA.1"), ("EA", "A1"), ("coded.exp", "Tested allele (outcome)")],
+)
+def test_alleles_under_other_names_are_not_ignored(names):
+    table, effects, truth = unaligned()
+    alleles = dict(zip(names, table["effect_allele_x", "effect_allele_y"], strict=True))
+    effects = effects.with_columns(**alleles)
+    with pytest.raises(InputError, match="may not be harmonised"):
+        read_pairs(effects)
+    assert len(table_ratios(effects, outcome_columns="effect_allele=")) == len(truth)
+    found = table_ratios(
+        effects.hstack(table["other_allele_x", "other_allele_y", "eaf_x", "eaf_y"]),
+        exposure_columns={"effect_allele": names[0]},
+        outcome_columns={"effect_allele": names[1]},
+    )
+    assert found == pytest.approx(truth)
+
+
+def test_alleles_that_describe_the_variant_raise_no_question():
+    table, effects, _ = unaligned()
+    ours, other = table["effect_allele_x"], table["other_allele_x"]
+    either = ours.zip_with(table["eaf_x"] < 0.5, other)
+    described = dict.fromkeys(("REF", "ALT", "minor_allele", "proxy_a1.outcome", "A2"), either)
+    assert codes(effects.with_columns(EA=ours, EA_CHD=ours, NEA_CHD=other, **described)) == {}
+
+
+def test_mirrored_frequencies_are_a_doubt_where_there_are_no_alleles():
+    table, effects, _ = unaligned()
+    ours = table["eaf_x"]
+    assert codes(effects.hstack(table["eaf_x", "eaf_y"])) == {"frequencies-mirrored": "doubt"}
+    for theirs in (ours, np.minimum(ours, 1 - ours)):
+        assert codes(effects.with_columns(eaf_x=ours, eaf_y=pl.Series(theirs))) == {}
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_matrix_for_other_alleles_is_a_doubt(seed):
+    random, place = np.random.default_rng(seed), np.arange(8)
+    ld = 0.85 ** np.abs(place[:, None] - place)
+    z = 15 * ld[3] - 6 * ld[6] + np.linalg.cholesky(ld) @ random.normal(size=8)
+    signs = random.permutation([1, -1] * 4)
+    table = pl.DataFrame({"bx": signs * z / 100, "sx": 0.01, "by": signs * z / 200, "sy": 0.01})
+    assert read_pairs(table, ld * np.outer(signs, signs))[1] == []
+    assert ("ld-signs", "doubt") in [(f.code, f.severity) for f in read_pairs(table, ld)[1]]

@@ -11,6 +11,7 @@ from dataclasses import replace
 from enum import Enum, auto
 
 import polars as pl
+from scipy.special import chdtrc
 
 from mendelax.errors import InputError
 from mendelax.genetics.formats import Part, column_key
@@ -34,14 +35,20 @@ _LIKE_A_TRAIT = re.compile(
 )
 _LIKE_AN_ANNOTATION = re.compile(
     "^near|nearest|closest|mapped(?!trait)|candidate|locus|loci|region|band|block|chunk|signal"
-    "|consequence|annot|function|impact|^(variant|snp|bio|gene)?(type|class)$|imput|genotyped|novel"
-    "|known|status|note|comment|remark|source|origin$|reference|author|pmid|citation|^unit|build"
-    "|array|platform|associated|^other|previous|pleiotrop"
+    "|consequence|annot|^func|functional|impact|^(variant|snp|bio|gene)(type|class)$|imput|novel"
+    "|genotyped|^(tier|stage|phase)$|known|status|note|comment|remark|source|origin$|reference"
+    "|author|pmid|citation|^unit|build|array|platform|associated|^other|previous|pleiotrop"
 )
 _NEVER_TRAITS = re.compile(
     "allele|^(ref|alt|n?ea|oa|major|minor|fate|reason)$|^(target)?a[012]$|snp$|rsid|^chr(om.*)?$"
     "|strand|direction|proxy"
 )
+_LIKE_A_CODE = re.compile("(?<!^hm)code$|(field|feature|entrez|study)(id)?$")
+# These follow the variants' effects, or their places, in the results of one trait too.
+_GOES_WITH_EFFECTS = re.compile(
+    "^chr|near|locus|loci|^region|band|block|sign|clust|outl|valid|pleiotrop|steiger|concord|flip"
+)
+_FLAG_VALUES = r"(?i)^([-+?0]+|-?1|true|false|yes|no|[ynt]|(in)?valid|outlier)$"
 _ANNOTATION_VALUES = (
     r"(?i)^([-+?0]+|true|false|yes|no|[ynft]|pass|fail|ok|add|additive|(chr)?(\d\d?|[xy]|mt?)"
     r"|(chr)?(\d\d?|[xy])[pq][\d.]+|snp|snv|indel|ins(ertion)?|del(etion)?|cis|trans|known|novel|new"
@@ -51,6 +58,8 @@ _ANNOTATION_VALUES = (
 _LONGEST_ANNOTATED_RUN = 500
 _NEIGHBOURS_WITHIN = 1_000_000
 _STRONG_Z = 4
+_FEWEST_FOR_AN_EFFECT = 3
+_EFFECTS_DIFFER = 1e-6
 
 
 class Holds(Enum):
@@ -104,12 +113,44 @@ def judge_column(column: pl.Series, rows: pl.DataFrame, asked: str | None = None
     if not complete:
         # Merged cells of a spreadsheet have their text in the first row only.
         merged = rows["label"][0] is not None and named["label"].is_unique().all()
-        return Holds.PERHAPS_TRAITS if merged and suggestive else None
+        plausible = suggestive or (not is_gene and _heads_lists(rows))
+        return Holds.PERHAPS_TRAITS if merged and plausible else None
     if suggestive or (_comes_in_runs(named) and not _follows_the_genome(named, is_gene)):
         return Holds.PERHAPS_TRAITS
     if key in _GENE_NAMES and _span_chromosomes(named):
         return Holds.PERHAPS_TRAITS
     return Holds.GENES if key in _GENE_NAMES and not gaps else None
+
+
+def splits_the_effects(column: pl.Series, rows: pl.DataFrame) -> bool:
+    """Whether the variants' estimates differ between a column's labels far more than within them.
+
+    Args:
+        column: Its cells, of any kind and in any order.
+        rows: For the same rows, the Wald `ratio`, its `weight`, and the `group` analysed together.
+    """
+    key, labels = _key(column.name), column.cast(pl.String).str.strip_chars()
+    values = labels.drop_nulls().unique()
+    if not 1 < len(values) <= len(rows) // _FEWEST_FOR_AN_EFFECT:
+        return False
+    if any(names.search(key) for names in (_NEVER_TRAITS, _LIKE_A_GENE, _GOES_WITH_EFFECTS)):
+        return False
+    if values.str.contains(_FLAG_VALUES).all() or values.str.contains(r"^-?\d*[.,]\d+").any():
+        return False
+    ratio, weight, size = pl.col("ratio"), pl.col("weight"), pl.col("len")
+    rows = rows.with_columns(label=labels).drop_nulls().filter((ratio * weight).is_finite())
+    # Medians, so that one outlier does not set its label apart. Their variance is π/2 times larger.
+    by_label = rows.group_by("group", "label").agg(
+        pl.len(),
+        ratio.median(),
+        weight=weight.median() * pl.len() / 1.57,
+        within=(weight * (ratio - ratio.median()) ** 2).sum(),
+    )
+    spread = (pl.col("within").sum() / (size - 1).sum()).clip(1)
+    between = (weight * (ratio - (ratio * weight).sum() / weight.sum()) ** 2).sum()
+    tests = by_label.filter(size >= _FEWEST_FOR_AN_EFFECT).group_by("group")
+    total = tests.agg(degrees=pl.len() - 1, q=between / spread).select("degrees", "q").sum()
+    return bool(total["degrees"][0] and chdtrc(*total.row(0)) < _EFFECTS_DIFFER)
 
 
 def question_about(source: str, column: pl.Series, option: str) -> str:
@@ -140,6 +181,14 @@ def with_trait_column(
         InputError: A column may hold traits, or the file has tables under several titles.
     """
     table.check_no_subheadings()
+    reading, question = _find_trait_column(table, reading, hints, of_genes)
+    _check_subgroups(table, reading, hints)
+    return reading, question
+
+
+def _find_trait_column(
+    table: Table, reading: Reading, hints: Hints, of_genes: bool
+) -> tuple[Reading, str | None]:
     option, rows, question = hints.option("columns"), None, None
     for name in _possible_in_file(table, reading, hints):
         key, column = _key(name), table.sample()[name]
@@ -160,6 +209,29 @@ def with_trait_column(
     return reading, question
 
 
+def _check_subgroups(table: Table, reading: Reading, hints: Hints) -> None:
+    """Ask about a column that divides the traits named already, as a tissue or ancestry does."""
+    traits = list(dict.fromkeys(reading.columns(TRAIT_ROLES)))
+    if not traits or "trait_id" in hints.columns:
+        return
+    for name in _unused_names(table, reading):
+        sample = table.sample()
+        if sample.n_unique([*traits, name]) == sample.n_unique(traits):
+            continue
+        group = sample.select(pl.struct(traits).rank("dense")).to_series()
+        holds = judge_column(sample[name], _variants(table, reading).with_columns(group=group))
+        # The traits have names, so genes that repeat no variant say only where the variants lie.
+        if holds is Holds.TRAITS or (holds and not _LIKE_A_GENE.search(_key(name))):
+            labels = listed(sample[name].drop_nulls().unique(maintain_order=True).to_list(), 3)
+            option, roles = hints.option("columns"), f"trait={traits[0]},trait_id={name}"
+            raise InputError(
+                f"{table.name}: does the column {name!r} ({labels}) tell apart several sets of "
+                f"results for one {traits[0]!r}? If so, give {option} {shlex.quote(roles)}, or "
+                f"a file for each. If not, give {option} trait_id=.",
+                "trait-column",
+            )
+
+
 def check_later_rows(table: Table, reading: Reading, hints: Hints, later: pl.DataFrame) -> None:
     """Ask about a column that has one label at the start of a file, and another in `later` rows."""
     sample = table.sample()
@@ -177,6 +249,10 @@ def check_later_rows(table: Table, reading: Reading, hints: Hints, later: pl.Dat
 def _possible_in_file(table: Table, reading: Reading, hints: Hints) -> Sequence[str]:
     if reading.column_set or reading.columns(TRAIT_ROLES) or "trait" in hints.columns:
         return []
+    return _unused_names(table, reading)
+
+
+def _unused_names(table: Table, reading: Reading) -> list[str]:
     used = {*reading.columns(reading.sources), *reading.keep, *reading.flagged}
     # A screen opens thousands of files for their headers alone, and most have no spare column.
     return possible_trait_columns(table.sample(), used) if set(table.names) - used else []
@@ -202,6 +278,9 @@ def _holds_names(column: pl.Series) -> bool:
     key = _key(column.name)
     if key in _TRAIT_NAMES or key in _GENE_NAMES:
         return column.count() > 0
+    if _LIKE_A_CODE.search(key) or _LIKE_A_TRAIT.fullmatch(key.removesuffix("id")):
+        # Under such a name, numbers are names too.
+        return column.count() > 0
     if _NEVER_TRAITS.search(key) or column.dtype not in (pl.String, pl.Categorical, pl.Enum):
         return False
     cells = column.drop_nulls().head(50)
@@ -226,9 +305,17 @@ def _share_told_apart(rows: pl.DataFrame) -> float:
 def _comes_in_runs(rows: pl.DataFrame) -> bool:
     """Whether labels have several rows each, and those lie together more than by chance."""
     labels = rows.sort("group", maintain_order=True).select(pl.struct("group", "label")).to_series()
-    sizes, runs = labels.value_counts()["count"].cast(pl.Float64), len(labels.rle())
-    by_chance = len(rows) - (sizes**2).sum() / len(rows)
-    return 2 * len(sizes) <= len(rows) and runs <= max(len(sizes), by_chance / 4)
+    distinct, runs = labels.n_unique(), len(labels.rle())
+    same_label = pl.len().over("group", "label") / pl.len().over("group")
+    by_chance = len(rows) - rows.select(same_label.sum()).item()
+    return 2 * distinct <= len(rows) and runs <= max(distinct, by_chance / 4)
+
+
+def _heads_lists(rows: pl.DataFrame) -> bool:
+    """Whether each filled cell is followed by several empty ones, and is short like a name."""
+    sizes = rows.group_by(pl.col("label").forward_fill()).len()
+    short = sizes["label"].str.len_chars() <= 40
+    return bool(((sizes["len"] >= _FEWEST_FOR_AN_EFFECT) & short).all())
 
 
 def _follows_the_genome(rows: pl.DataFrame, is_gene: bool) -> bool:

@@ -184,3 +184,63 @@ def test_twosamplemrs_genes_and_proxies_raise_no_question():
     assert read_pairs(table)[0].sizes.tolist() == [24]
     with pytest.raises(InputError, match="gene"):
         read_pairs(table.drop("exposure"))
+
+
+def two_traits(name, labels, seed=0):
+    """Twelve variants each, with effects of 0.3 and -0.3."""
+    x, y = study_pair(seed)
+    sign = pl.Series(np.repeat([1, -1], 12))
+    x = x.with_columns(pl.Series(name, np.repeat(labels, 12)))
+    return x, y.with_columns(pl.col("beta") * sign)
+
+
+@pytest.mark.parametrize(
+    ("name", "labels"),
+    [("what", ["LDL", "HDL"]), ("Sex", ["F", "M"]), ("source", ["a", "b"]), ("k", [21001, 30780])],
+)
+def test_a_column_that_splits_a_tables_effects_is_asked_about_in_any_order(name, labels):
+    table = side_by_side(*two_traits(name, labels)).sample(fraction=1, shuffle=True, seed=0)
+    with pytest.raises(InputError, match=f"trait={name}"):
+        read_pairs(table)
+    pairs, _ = read_pairs(table, options=GwasOptions(exposure_columns={"trait": name}))
+    assert slopes(pairs) == pytest.approx({str(labels[0]): 0.3, str(labels[1]): -0.3}, abs=0.06)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_outliers_do_not_make_an_annotation_a_trait(seed):
+    random = np.random.default_rng(seed)
+    x, y = study_pair(seed, 60)
+    y = y.with_columns(pl.col("beta") + pl.col("se") * 3 * random.standard_t(2, 60))
+    x = x.with_columns(what=random.choice([f"k{k}" for k in range(12)], 60))
+    assert read_pairs(side_by_side(x, y))[0].sizes.tolist() == [60]
+
+
+@pytest.mark.parametrize(
+    ("name", "labels"), [("field_id", [21001, 30780]), ("biomarker", [1, 2]), ("type", ["u", "v"])]
+)
+def test_a_files_traits_may_be_numbered(name, labels):
+    x, y = two_traits(name, labels)
+    with pytest.raises(InputError, match=f"trait={name}"):
+        run(x, y)
+    picked = run(x, y, exposure_columns=f"trait={name}", exposure_trait=str(labels[1]))
+    assert ratios(picked) == pytest.approx(true_ratios(x[12:], y[12:]))
+
+
+def test_a_second_column_may_divide_a_named_trait():
+    x, y = two_traits("tissue", ["liver", "lung"])
+    x = x.with_columns(phenotype=pl.lit("PCSK9"))
+    with pytest.raises(InputError, match="trait=phenotype,trait_id=tissue"):
+        run(x, y)
+    picked = run(x, y, exposure_columns="trait=phenotype,trait_id=tissue", exposure_trait="lung")
+    assert ratios(picked) == pytest.approx(true_ratios(x[12:], y[12:]))
+    assert run(x, y, exposure_columns="trait_id=").pairs.sizes.tolist() == [24]
+
+
+def test_annotations_of_a_long_files_variants_raise_no_question():
+    x, y = study_pair(size=240)
+    x = x.with_columns(
+        phenotype=pl.format("P{}", pl.int_range(240) // 4),
+        gene=pl.format("G{}", pl.int_range(240) // 2),
+        state=np.random.default_rng(0).choice(["Enh", "Quies"], 240, p=[0.1, 0.9]),
+    )
+    assert ratios(run(x, y, exposure_trait="P0")) == pytest.approx(true_ratios(x[:4], y[:4]))
