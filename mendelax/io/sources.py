@@ -117,6 +117,15 @@ class Table:
         """Refuse a table of variants with titles between its first rows. They may name traits."""
         if self._start:
             self._start[0].check_no_subheadings()
+        elif self.path is None and self._has_lone_cells():
+            # A sheet that was read into a frame keeps its subheadings, as rows.
+            lines = self.sample().write_csv(separator="\t", include_header=False)
+            layout = Layout("\t", self.written, ())
+            text.Block(Path(self.name), layout, lines, 0).check_no_subheadings()
+
+    def _has_lone_cells(self) -> bool:
+        filled = pl.sum_horizontal(pl.all().is_not_null())
+        return bool(self.names) and self.sample().select((filled == 1).any()).item()
 
     @cached_property
     def _start(self) -> list[text.Block]:

@@ -151,7 +151,7 @@ class Block:
                 title = next(filter(None, split(line, separator)))
                 shapes = map(_without_digits, split(lines[rows[0]], separator))
                 if _without_digits(title) not in shapes and not _VARIANT_NAME.match(title):
-                    raise self._second_table(line)
+                    raise self._second_table(title if "NA" in split(line, separator) else line)
 
     def _is_new_title(self, line: str) -> bool:
         width, words = len(self.layout.names), line.strip(_BLANKS)
@@ -160,7 +160,7 @@ class Block:
         if words in (above.strip(_BLANKS) for above in self.layout.preamble):
             return False
         cells = split(line, self.layout.separator)
-        filled = [cell for cell in cells if cell]
+        filled = [cell for cell in cells if cell and cell != "NA"]
         if self.layout.separator == " " or len(cells) != width:
             return len(cells) != width and not any(map(looks_numeric, filled[:1]))
         return len(filled) == 1 < width - 1 and not looks_numeric(filled[0])

@@ -251,3 +251,9 @@ def test_a_matrix_for_other_alleles_is_a_doubt(seed):
     table = pl.DataFrame({"bx": signs * z / 100, "sx": 0.01, "by": signs * z / 200, "sy": 0.01})
     assert read_pairs(table, ld * np.outer(signs, signs))[1] == []
     assert ("ld-signs", "doubt") in [(f.code, f.severity) for f in read_pairs(table, ld)[1]]
+
+
+def test_a_case_fraction_that_converts_nothing_is_not_passed_over():
+    table = merged(*study_pair())
+    assert codes(table, outcome_case_fraction=0.1) == {"scale-unknown": "note"}
+    assert "scale-unknown" not in codes(table, outcome_case_fraction=0.1, outcome_n=100_000)

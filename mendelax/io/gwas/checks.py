@@ -260,7 +260,12 @@ def _scale(info: TraitInfo, evidence: _Evidence, ratios: bool) -> tuple[str, flo
     standardised, sd = statistics.FROM_Z_ALONE in evidence.errors_from, evidence.implied_sd
     linear = info.linear or (sd is not None and sd < _LINEAR_SD and not ratios)
     if not linear and not standardised:
-        return BINARY, 1.0, []
+        untold = hints.case_fraction and sd is None and not ratios
+        message = (
+            f"{info.name}: the effects were taken for log odds, and not converted. A linear model "
+            f"shows only with allele frequencies and a sample size ({hints.option('n')})."
+        )
+        return BINARY, 1.0, [note("scale-unknown", message, info.name)] if untold else []
     origin = "are in SD units" if standardised else "come from a linear model"
     found = f"{info.name}: the effects on this binary trait {origin}"
     fraction = hints.case_fraction or (None if standardised else evidence.case_fraction)

@@ -244,3 +244,18 @@ def test_annotations_of_a_long_files_variants_raise_no_question():
         state=np.random.default_rng(0).choice(["Enh", "Quies"], 240, p=[0.1, 0.9]),
     )
     assert ratios(run(x, y, exposure_trait="P0")) == pytest.approx(true_ratios(x[:4], y[:4]))
+
+
+def test_subheadings_are_noticed_in_a_frame_and_when_padded_with_na(tmp_path):
+    x, y = study_pair()
+
+    def headed(rows, title):
+        return pl.concat([rows[:12], pl.DataFrame({"rsid": [title]}), rows[12:]], how="diagonal")
+
+    table = headed(side_by_side(x, y), "HDL")
+    for source in (table, save(table, tmp_path / "t.tsv")):
+        with pytest.raises(InputError, match="under the title 'HDL'"):
+            read_pairs(source)
+    with pytest.raises(InputError, match="under the title 'HDL'"):
+        run(headed(x, "HDL"), y)
+    assert ratios(run(headed(x, "rs9"), y)) == ratios(run(x, y))
