@@ -116,7 +116,7 @@ class AssumptionChecks:
         if traits.weak_instruments:
             sizes = self.pairs.sizes[:, None]
             p = chdtrc(np.maximum(sizes - width + 1, 1), conditional * sizes)
-            return {"no-instrument-effect": (p > _EFFECT_LEVEL).any(axis=1)}
+            return {"no-instrument-effect": np.asarray((p > _EFFECT_LEVEL).any(axis=1))}
         if width == 1:
             return {"weak-instruments": self._statistic("mean_f")[:, 0] < WEAK_F}
         return {"low-conditional-f": (conditional < WEAK_F).any(axis=1)}

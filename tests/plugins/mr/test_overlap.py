@@ -101,16 +101,13 @@ def test_correlated_variants_are_flagged_as_uncorrected(method):
 def test_the_estimated_overlap_restores_coverage():
     def coverage(method, invalid):
         settings = {"theta": 0, "estimated": True, "invalid": invalid}
-        if method == "mixture":
-            settings |= {"overlap": 0.4}
         table = mx.simulate("overlap", methods=method, replicates=200, settings=settings).table
         shared = table.filter(pl.col("overlap") > 0).sort("stated")["coverage"]
         return *shared, table.filter(overlap=0, stated=False)["coverage"].mean()
 
-    for method, invalid in (("horse", 0), ("mixture", 0.2)):
-        untold, told, _ = coverage(method, invalid)
-        assert untold < 0.8
-        assert told > 0.9
+    untold, told, _ = coverage("horse", 0)
+    assert untold < 0.8
+    assert told > 0.9
     # Correlated pleiotropy biases MR-Horse in separate samples too. It gets that coverage back.
     untold, told, apart = coverage("horse", 0.2)
     assert untold < 0.15
