@@ -119,7 +119,7 @@ class AssumptionChecks:
             return {"no-instrument-effect": np.asarray((p > _EFFECT_LEVEL).any(axis=1))}
         if width == 1:
             return {"weak-instruments": self._statistic("mean_f")[:, 0] < WEAK_F}
-        return {"low-conditional-f": (conditional < WEAK_F).any(axis=1)}
+        return {"low-conditional-f": np.asarray((conditional < WEAK_F).any(axis=1))}
 
     @cached_property
     def _explain_too_much(self) -> Lanes:
