@@ -16,7 +16,7 @@ import jax
 import numpy as np
 from jaxtyping import UInt32, UInt64
 
-from mendelax.errors import InputError, is_out_of_memory
+from mendelax.errors import InputError, as_stop, is_out_of_memory
 from mendelax.findings import OK, log
 from mendelax.kernel.data import DataSets, Lanes
 from mendelax.kernel.devices import (
@@ -34,7 +34,8 @@ from mendelax.kernel.threads import ahead
 
 DEFAULT_SEED = 1
 
-_Attempt = tuple[Lanes, Output | None]
+# Some lanes, with their output, or None for a lack of memory, or what their method raised.
+_Attempt = tuple[Lanes, Output | Exception | None]
 
 
 @dataclass(frozen=True)
@@ -68,9 +69,13 @@ class Engine:
 
         Returns:
             For each set, the result of its last try.
+
+        Raises:
+            Exception: Whatever the method raised, if it did so for every set.
         """
         results = Results(sets)
         lanes = _admit(tasks[0], sets, results)
+        untroubled = len(lanes)
         for attempt, task in enumerate(tasks):
             failed = np.zeros(len(sets), dtype=bool)
             title = f"{type(task.method).__name__} {task.label}".strip()
@@ -78,6 +83,11 @@ class Engine:
                 for done, output in self._attempts(task, sets, lanes, attempt):
                     if output is None:
                         _mark_too_large(results, done)
+                    elif isinstance(output, Exception):
+                        if not attempt and not (untroubled := untroubled - len(done)):
+                            raise output
+                        stop = as_stop(output, type(task.method).__name__)
+                        results.flag(done, "plugin-failed", f"not run: {stop}")
                     else:
                         failed[done] = results.record(task, done, output)
                     bar.update(len(done))
@@ -104,6 +114,8 @@ class Engine:
             InputError: If even one set is too large for the device's memory.
         """
         for done, output in self._attempts(task, sets, lanes, attempt):
+            if isinstance(output, Exception):
+                raise output
             if output is None:
                 raise InputError(
                     f"{type(task.method).__name__} does not fit in the device's memory, even one "
@@ -124,9 +136,10 @@ class Engine:
         )
         with serial_blas:
             if len(lanes) == 1:
-                yield next(jobs)()
+                yield from next(jobs)()
             else:
-                yield from ahead(operator.call, jobs, self.workers or worker_count(devices), 4)
+                for done in ahead(operator.call, jobs, self.workers or worker_count(devices), 4):
+                    yield from done
 
     def _jobs(
         self,
@@ -136,12 +149,18 @@ class Engine:
         size: int,
         lanes: Lanes,
         devices: list[jax.Device],
-    ) -> Iterator[Callable[[], _Attempt]]:
+    ) -> Iterator[Callable[[], list[_Attempt]]]:
         width = self.chunk or lanes_per_chunk(devices[0], task.footprint(size), len(lanes))
         runner = ChunkRunner(task, sets, keys, size, width)
 
-        def job(lanes: Lanes, device: jax.Device) -> _Attempt:
-            return lanes, runner(lanes, device)
+        def job(lanes: Lanes, device: jax.Device) -> list[_Attempt]:
+            try:
+                return [(lanes, runner(lanes, device))]
+            except Exception as error:
+                if len(lanes) == 1 or runner.cannot_compile:
+                    return [(lanes, error)]
+            # A callback or a check raised for some of the data, which halving finds.
+            return [each for half in np.array_split(lanes, 2) for each in job(half, device)]
 
         for start, device in zip(range(0, len(lanes), width), itertools.cycle(devices)):
             yield partial(job, lanes[start : start + width], device)
@@ -224,7 +243,11 @@ _memory_lock = _MemoryLock()
 
 
 class ChunkRunner:
-    """Runs a task on up to `width` sets at a time, padded to `size` rows. Threads may share it."""
+    """Runs a task on up to `width` sets at a time, padded to `size` rows. Threads may share it.
+
+    Attributes:
+        cannot_compile: What the method raised as it was traced, which it would for any lanes.
+    """
 
     def __init__(self, task: Task, sets: DataSets, keys: np.ndarray, size: int, width: int) -> None:
         self._task, self._sets, self._keys, self._size, self._width = task, sets, keys, size, width
@@ -232,6 +255,7 @@ class ChunkRunner:
         self._programs: dict[tuple[int, jax.Device], Program] = {}
         self._compiling = threading.Lock()
         self._too_large = False
+        self.cannot_compile: Exception | None = None
 
     def __call__(self, lanes: Lanes, device: jax.Device) -> Output | None:
         """The lanes' output, or None if even one of them is too large for the device."""
@@ -282,8 +306,14 @@ class ChunkRunner:
         chunk = self._sets.padded(filled, self._size, self._task.method.precision)
         keys = self._keys[filled]
         with self._compiling:
+            if self.cannot_compile:
+                raise self.cannot_compile
             if (width, device) not in self._programs:
-                self._programs[width, device] = program_for(self._task, chunk, keys, device)
+                try:
+                    self._programs[width, device] = program_for(self._task, chunk, keys, device)
+                except Exception as error:
+                    self.cannot_compile = None if is_out_of_memory(error) else error
+                    raise
         output = self._programs[width, device](chunk, keys)
         if len(lanes) < width:
             output = jax.tree.map(lambda values: values[: len(lanes)], output)

@@ -146,3 +146,33 @@ def test_an_estimate_needs_no_standard_error():
     assert found["estimate"][0] == 0.75
     assert np.isnan([found[name][0] for name in ("se", "lower", "upper", "p_value")]).all()
     assert list(results.status) == ["ok", "no finite estimate"]
+
+
+class Choosy(mx.Estimator):
+    """The mean, unless the data are many, or negative."""
+
+    columns = ("y",)
+
+    def estimate(self, data, key):
+        if len(data["y"]) > 200:
+            raise ZeroDivisionError("too many")
+
+        def checked(mean):
+            if mean < 0:
+                raise ValueError("negative")
+            return mean
+
+        mean = data.mean(data["y"])
+        return mx.Estimate(jax.pure_callback(checked, mean, mean, vmap_method="sequential"))
+
+
+def test_a_method_that_raises_for_some_data_costs_only_those():
+    means = [1.0, -1.0, *range(2, 40), -2.0]
+    sets = [{"y": np.full(5, mean)} for mean in means] + [{"y": np.ones(300)}]
+    fits = mx.fit_many(Choosy(), sets)
+    assert [k for k, status in enumerate(fits.status) if status != "ok"] == [1, 40, 41]
+    assert "negative" in fits.status[1] and "ZeroDivisionError: too many" in fits.status[41]
+    assert fits.table["estimate"].drop_nulls().to_list() == [mean for mean in means if mean > 0]
+    assert set(fits.findings["code"]) == {"plugin-failed"}
+    with pytest.raises(ZeroDivisionError):
+        mx.fit_many(Choosy(), sets[-1:] * 2)

@@ -126,7 +126,18 @@ class PairFitter:
             return as_stop(error, ", ".join(names))
         table = results_table(pairs, list(fitted.fits.values())).drop("exposure", "outcome")
         numbers = np.repeat(rows["pair"].to_numpy(), len(names))
-        return _Fitted(table.with_columns(pair=numbers), fitted.findings)
+        table = table.with_columns(pair=numbers)
+        stops = [
+            (pair, replace(each, severity="stop", concerns=""))
+            for each in fitted.findings
+            if each.code == "plugin-failed"
+            for pair in table.filter(pl.col("status").str.contains(each.message, literal=True))[
+                "pair"
+            ]
+        ]
+        return _Fitted(
+            table, [each for each in fitted.findings if each.code != "plugin-failed"], stops
+        )
 
     def _apart(self, rows: pl.DataFrame, name: str) -> Iterator[_Fitted]:
         """Fit one method, halving the pairs until those that make it raise are alone."""
