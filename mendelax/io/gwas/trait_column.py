@@ -109,7 +109,9 @@ def judge_column(column: pl.Series, rows: pl.DataFrame, asked: str | None = None
     if is_annotation:
         return None
     is_gene = bool(_LIKE_A_GENE.search(key))
-    suggestive = key in _TRAIT_NAMES or (not is_gene and bool(_LIKE_A_TRAIT.search(key)))
+    # Beside several named traits, a column such as `mapped_trait` describes the variants.
+    by_name = not is_gene and rows["group"].n_unique() == 1
+    suggestive = key in _TRAIT_NAMES or (by_name and bool(_LIKE_A_TRAIT.search(key)))
     if not complete:
         # Merged cells of a spreadsheet have their text in the first row only.
         merged = rows["label"][0] is not None and named["label"].is_unique().all()

@@ -242,6 +242,7 @@ def test_annotations_of_a_long_files_variants_raise_no_question():
         phenotype=pl.format("P{}", pl.int_range(240) // 4),
         gene=pl.format("G{}", pl.int_range(240) // 2),
         state=np.random.default_rng(0).choice(["Enh", "Quies"], 240, p=[0.1, 0.9]),
+        mapped_trait=np.random.default_rng(1).choice(["BMI", "LDL"], 240),
     )
     assert ratios(run(x, y, exposure_trait="P0")) == pytest.approx(true_ratios(x[:4], y[:4]))
 
