@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 import polars as pl
 
 UNUSABLE = "unusable row"
+NOT_LIFTED = "could not be lifted"
 DUPLICATE = "conflicting duplicate"
 FILTERED = "failed a quality filter"
 NOT_IN_EXPOSURE = "not in every exposure"
@@ -19,7 +20,7 @@ KEPT = "kept"
 PROXIED = "kept through a proxy"
 
 DROPPED = (
-    *(UNUSABLE, DUPLICATE, FILTERED, NOT_IN_EXPOSURE, NOT_IN_PANEL),
+    *(UNUSABLE, NOT_LIFTED, DUPLICATE, FILTERED, NOT_IN_EXPOSURE, NOT_IN_PANEL),
     *(CLUMPED, PRUNED, ABSENT, MISMATCHED, AMBIGUOUS),
 )
 ALIVE = pl.col("fate").is_null()

@@ -13,6 +13,7 @@ import polars as pl
 
 from mendelax.errors import InputError
 from mendelax.findings import Finding, doubt, note
+from mendelax.io.chain import CHAIN_REMEDY
 from mendelax.io.fates import ABSENT, ALIVE, AMBIGUOUS, DUPLICATE, with_fate
 from mendelax.io.gwas.checks import TraitInfo
 from mendelax.io.harmonise import (
@@ -26,7 +27,7 @@ from mendelax.io.harmonise import (
 IDENTITY = ("variant", "names", "chromosome", "position", "effect_allele", "other_allele", "eaf")
 # A name or position on more rows than this is a placeholder, and would make a join quadratic.
 _MOST_SHARING = 100
-_FEWEST_TO_JUDGE = 10
+_FEWEST_TO_JUDGE, _FITTING_SHARE = 10, 0.7
 # Frequencies are mirrored if this share of the clear ones are, and it takes this many to be sure.
 _MIRRORED_SHARE, _FEWEST_MIRRORED = 0.8, 3
 _CONFIRMING_GAP = 0.1
@@ -110,9 +111,16 @@ def _keyed(rows: pl.DataFrame, by_position: bool, own_source: bool, side: pl.Exp
 
 
 def compare_builds(
-    linked: pl.DataFrame, wanted: pl.DataFrame, ours: Sequence[Origin], theirs: Sequence[Origin]
+    linked: pl.DataFrame,
+    wanted: pl.DataFrame,
+    ours: Sequence[Origin],
+    theirs: Sequence[Origin],
+    lifted: bool = False,
 ) -> list[Builds]:
-    """For each source, whether it shares a genome build with the rows that it was linked to."""
+    """For each source, whether it shares a genome build with the rows that it was linked to.
+
+    If a chain has `lifted` some of the run's files, any sign that it does not is a stop.
+    """
     named, fits = pl.col("by_name"), pl.col("letter_sign").is_not_null()
     moved = pl.when(named).then(pl.col("position") != pl.col("position_2"))
     first = pl.col("key").is_first_distinct()
@@ -126,7 +134,15 @@ def compare_builds(
     sources = linked["source"].to_numpy()
     counts = [np.bincount(sources[each.to_numpy()], minlength=len(ours)) for each in evidence]
     sizes = source_sizes(wanted, len(ours))
-    return list(map(_builds, ours, theirs, sizes, *(each.tolist() for each in counts)))
+    return list(
+        map(
+            _lifted_builds if lifted else _builds,
+            ours,
+            theirs,
+            sizes,
+            *(each.tolist() for each in counts),
+        )
+    )
 
 
 def source_sizes(rows: pl.DataFrame, sources: int) -> list[int]:
@@ -151,20 +167,38 @@ def _builds(ours: Origin, theirs: Origin, *counts: int) -> Builds:
         return _different_builds(
             f"{ours.name} is on {ours.build} but {theirs.name} is on {theirs.build}, and "
             "they share no variant ids. Positions from different builds cannot be matched: add "
-            "rsIDs, or lift one file over.",
+            "rsIDs, or lift one file with --chain.",
         )
     if named or not hits:
         return Builds(False)
     # By chance, few positions coincide across builds, and most of those have other alleles.
     sparse = 10 * fitting < min(wanted, theirs.size)
-    if sparse or (hits >= _FEWEST_TO_JUDGE and fitting < 0.7 * hits):
+    if sparse or (hits >= _FEWEST_TO_JUDGE and fitting < _FITTING_SHARE * hits):
         return _different_builds(
             f"{both} share no variant ids, and only {fitting:,} of {wanted:,} variants "
             "match by position and alleles, so they are probably on different genome builds. Add "
-            "rsIDs or lift one file over. If the builds are the same, state it for both, as in "
+            "rsIDs or give --chain. If the builds are the same, state it for both, as in "
             "--exposure-build GRCh37 --outcome-build GRCh37.",
         )
     return Builds(True)
+
+
+def _lifted_builds(ours: Origin, theirs: Origin, *counts: int) -> Builds:
+    wanted, named, placed, moved, hits, fitting = counts
+    usual = _builds(ours, theirs, *counts)
+    if placed:
+        # A wrong chain may misplace only some variants, and indels often differ anyway.
+        wrong = moved > min(placed / 2, 2 + placed / 5)
+        seen = f"{moved:,} of {placed:,} shared ids differ in position"
+    else:
+        unfit = fitting < _FITTING_SHARE * hits or (not hits and wanted >= _FEWEST_TO_JUDGE)
+        stated = ours.build and ours.build == theirs.build
+        wrong = bool(usual.finding) or (unfit and not named and not stated)
+        seen = f"only {fitting:,} of {wanted:,} variants match by position and alleles"
+    if not wrong:
+        return usual
+    message = f"Even with --chain, {ours.name} and {theirs.name} are on different builds: {seen}."
+    return Builds(False, Finding("wrong-chain", "stop", f"{message} {CHAIN_REMEDY}"))
 
 
 def _different_builds(message: str) -> Builds:

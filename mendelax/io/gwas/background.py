@@ -42,10 +42,8 @@ class BackgroundSampler:
         roles: The columns that `test` needs.
     """
 
-    roles = ("id", "position")
-
     def __init__(self, study: Study) -> None:
-        self._study = study
+        self._study, self.roles = study, study.decoder.place_roles
         self._limit = min(_LAST_RANK * SAMPLE_SIZE // _fewest_rows(study), _LAST_RANK)
         self._held: list[pl.DataFrame] = []
 
@@ -87,8 +85,7 @@ class BackgroundSampler:
         decoder = self._study.decoder
         keys = [text.cast(pl.String) for text in decoder.parts(raw, "id")]
         if "position" in self._study.reading.sources:
-            position = decoder.array(raw, "position") + int(decoder.facts.zero_based)
-            keys.append(pl.Series(position, nan_to_null=True))
+            keys.append(pl.Series(decoder.positions(raw), nan_to_null=True))
         ranks = np.full(len(raw), _LAST_RANK, np.uint64)
         for key in keys:
             known = key.is_not_null().to_numpy() if key.has_nulls() else True

@@ -161,6 +161,13 @@ class GwasOptions(FilterOptions, FileOptions):
         metavar="PREFIX",
         role="input",
     )
+    chain: FilePath | None = option(
+        "a chain file such as hg38ToHg19.over.chain.gz, to lift the files that are on its first "
+        "genome build",
+        default=None,
+        metavar="FILE",
+        role="input",
+    )
     clump: bool = option("thin the variants, by LD with a panel and else by distance", default=True)
     clump_r2: float = option(
         "variants above this r² with a stronger one are clumped",

@@ -15,6 +15,7 @@ from mendelax.genetics.formats import Part
 from mendelax.genetics.p_values import LN_10
 from mendelax.io import identity
 from mendelax.io.cells import label, not_a_number, parse_numbers, plain_spelling
+from mendelax.io.chain import Chain
 from mendelax.io.fates import UNDECIDED, UNUSABLE, settling
 from mendelax.io.gwas.reading import Facts, Reading
 from mendelax.io.gwas.statistics import LARGEST_LOG_P, UNSIGNED_HAZARD, with_statistics
@@ -31,7 +32,7 @@ STANDARD = (
     *("variant", "names", "chromosome", "position", "effect_allele", "other_allele"),
     *("beta", "se", "z", "log_p", "eaf", "maf", "n", "effective_n", "cases", "info"),
     *("trait", "trait_id", "units", "stated_log_p", "is_ratio", "se_from"),
-    *("caveat", "fate", "reason"),
+    *("own_position", "caveat", "fate", "reason"),
 )
 UNMEASURED = "its effect or standard error is missing or infinite"
 _MEASURES = (
@@ -55,6 +56,7 @@ class Decoder:
         divisor: Effects and standard errors are divided by it.
         first_rows: From `as_stated`. Later rows are judged beside them, since a few rows do not
             show how a file rounds its numbers or how large its standard errors are.
+        chain: Lifts the rows to another genome build. `own_position` stays on the file's.
     """
 
     name: str
@@ -63,6 +65,7 @@ class Decoder:
     mark: str | None
     divisor: float = 1.0
     first_rows: pl.DataFrame | None = None
+    chain: Chain | None = None
 
     def parts(self, raw: pl.DataFrame, role: str) -> list[pl.Series]:
         """The role's values from each of its sources, as written."""
@@ -134,7 +137,36 @@ class Decoder:
         query = rows.with_columns(measured.drop("source")).lazy()
         for step in _finishing(self.divisor):
             query = query.with_columns(step)
-        return query.select(STANDARD).collect()
+        rows = query.with_columns(own_position="position").select(STANDARD).collect()
+        return self.chain.lift(rows) if self.chain else rows
+
+    @property
+    def place_roles(self) -> list[str]:
+        """Those whose columns `positions` needs."""
+        return ["id", "position", *["chromosome"] * bool(self.chain)]
+
+    def positions(self, raw: pl.DataFrame) -> np.ndarray:
+        """The standard positions, with NaN, more quickly than `standard` gives them."""
+        ids = [text.cast(pl.String) for text in self.parts(raw, "id")]
+
+        def in_ids(pattern: str) -> pl.Series:
+            found = (text.str.extract(pattern) for text in ids)
+            return pl.select(pl.coalesce(*found, _NO_TEXT.clear(len(raw)))).to_series()
+
+        if "position" in self.reading.sources:
+            positions = self.array(raw, "position") + int(self.facts.zero_based)
+        else:
+            positions = in_ids(r"^[^:_-]+[:_-](\d+)").cast(pl.Float64).to_numpy()
+        if not self.chain:
+            return positions
+        stated = "chromosome" in self.reading.sources
+        written = self.cells(raw, "chromosome") if stated else in_ids(identity.POSITIONAL)
+        chromosomes = identity.chromosomes(pl.first(), self.reading.format.chromosome_25)
+        lifted = self.chain.positions(
+            written.to_frame().select(chromosomes).to_series(),
+            pl.Series(positions).cast(pl.Int64, strict=False),
+        )
+        return lifted.abs().cast(pl.Float64).to_numpy()
 
     def as_stated(self, raw: pl.DataFrame) -> pl.DataFrame:
         """The rows' identities and numbers, before any statistic is derived or checked."""

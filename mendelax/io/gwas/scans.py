@@ -41,8 +41,8 @@ class Region:
     def __str__(self) -> str:
         return f"{self.chromosome}:{self.start}-{self.end}"
 
-    def holds(self) -> pl.Expr:
-        within = pl.col("position").is_between(self.start, self.end)
+    def holds(self, position: str = "position") -> pl.Expr:
+        within = pl.col(position).is_between(self.start, self.end)
         return (pl.col("chromosome") == self.chromosome) & within
 
 
@@ -130,7 +130,7 @@ def strong(study: Study, log_p: float, region: Region | None) -> Pick:
         return wanted
 
     # The slack keeps a p-value that equals the threshold from being lost to rounding.
-    keep = (pl.col("log_p") >= log_p - 1e-9) & (region.holds() if region else True)
+    keep = (pl.col("log_p") >= log_p - 1e-9) & (region.holds("own_position") if region else True)
     return Pick(roles, test, keep)
 
 
@@ -151,20 +151,15 @@ class Lookup:
 
     def in_study(self, study: Study) -> Pick:
         decoder = study.decoder
+        placed = "position" in study.reading.sources or study.has("position")
 
         def test(raw: pl.DataFrame) -> pl.Series:
             found = _all(raw, False)
-            ids = [text.cast(pl.String) for text in decoder.parts(raw, "id")]
-            for text in ids:
-                found |= self._named(text)
-            if "position" in study.reading.sources:
-                position = decoder.array(raw, "position") + int(decoder.facts.zero_based)
-                return found | self._placed(pl.Series(position))
-            for text in ids if study.has("position") else ():
-                found |= self._placed(text.str.extract(r"^[^:_-]+[:_-](\d+)").cast(pl.Float64))
-            return found
+            for text in decoder.parts(raw, "id"):
+                found |= self._named(text.cast(pl.String))
+            return found | self._placed(pl.Series(decoder.positions(raw))) if placed else found
 
-        return Pick(["id", "position"], test, pl.lit(True))
+        return Pick(decoder.place_roles, test, pl.lit(True))
 
 
 def _complete(scan: Scan | None, study: Study) -> Scan:

@@ -14,6 +14,7 @@ from mendelax.errors import InputError
 from mendelax.findings import Finding, note, routine
 from mendelax.genetics.formats import Format, Part
 from mendelax.io.cells import decimal_mark
+from mendelax.io.chain import Chain
 from mendelax.io.files import ends_mid_line, short_name
 from mendelax.io.gwas.checks import BINARY, TraitInfo, TraitScale, judge_traits
 from mendelax.io.gwas.reading import Facts, Hints, Reading, choose_reading, pick_a_trait, recogniser
@@ -84,13 +85,17 @@ class Study:
 
     def has(self, column: str) -> bool:
         """Whether a standard column has values, as far as the first rows show."""
+        # A chain may have no place for any of the first rows.
+        column = "own_position" if column == "position" else column
         return self.sample[column].null_count() < len(self.sample)
 
     def origin(self, size: int) -> Origin:
         """What matching and harmonising need to know of it, given how many rows it has."""
         frequencies = self.sample["eaf"].drop_nulls()
         only_minor = len(frequencies) >= _FEWEST_FREQUENCIES and (frequencies <= 0.5).all()
-        return Origin(self.name, self.build, size, self.info, self._allele_remedy(), only_minor)
+        # Whether lifting worked is judged by the variants, and not taken on trust.
+        build = None if self.decoder.chain else self.build
+        return Origin(self.name, build, size, self.info, self._allele_remedy(), only_minor)
 
     def _allele_remedy(self) -> str:
         """The options that would turn its alleles, or its frequencies, the other way round."""
@@ -162,6 +167,33 @@ def open_study(
         scale=verdict.scale,
         remarks=tuple(remarks),
         taken_for_ratios=verdict.as_ratios,
+    )
+
+
+def lifted(study: Study, chain: Chain) -> Study:
+    """The study on the chain's second build if it is on its first, and otherwise as it was.
+
+    Where either does not show its build, the chain is taken to be for the exposure.
+
+    Raises:
+        InputError: The study is an exposure on neither of the chain's builds.
+    """
+    is_exposure, builds = study.hints.side == "exposure", (chain.source, chain.target)
+    if not study.has("position"):
+        return study
+    if is_exposure and study.build and all(builds) and study.build not in builds:
+        raise InputError(
+            f"{study.name} is on {study.build}, but {chain}. Give a chain from that build.",
+            "wrong-chain",
+        )
+    if not (study.build == chain.source if study.build and chain.source else is_exposure):
+        return study
+    said = routine("lifted", f"{study.name}: its positions were lifted; {chain}.", study.name)
+    return replace(
+        study,
+        decoder=replace(study.decoder, chain=chain),
+        sample=chain.lift(study.sample),
+        remarks=(*study.remarks, said),
     )
 
 

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -133,6 +134,7 @@ def methods(
         if threshold
         else f"The variants listed for {traits} were taken as already chosen.",
         *_filters(options),
+        *([f"Positions were lifted with {Path(options.chain).name}."] if options.chain else []),
         _thinning(selection.rule.thinning, job),
     ]
     if job.panel and options.proxies:

@@ -16,6 +16,7 @@ from mendelax.errors import InputError
 from mendelax.findings import note, routine
 from mendelax.genetics.p_values import log_p_of
 from mendelax.io import fates
+from mendelax.io.chain import CHAIN_REMEDY
 from mendelax.io.fates import ALIVE, with_fate
 from mendelax.io.gwas.options import GENOME_WIDE
 from mendelax.io.gwas.scans import Region, rows_like, short_list, strong_rows
@@ -227,8 +228,26 @@ def from_lists(
 
 
 def _ranked(rows: pl.DataFrame, origins: Sequence[Origin], job: Job) -> pl.DataFrame:
+    if job.options.chain is not None:
+        _report_unlifted(rows, origins, job)
     rows = _in_panel(rows, origins, job.panel, job) if job.panel else rows
     return _strongest_first(rows).with_row_index("key")
+
+
+def _report_unlifted(rows: pl.DataFrame, origins: Sequence[Origin], job: Job) -> None:
+    lost = pl.col("variant").filter(pl.col("fate") == fates.NOT_LIFTED)
+    for source, count, variants in (
+        rows.group_by("source").agg(pl.len(), lost).sort("source").rows()
+    ):
+        name = origins[source].name
+        message = (
+            f"{name}: {len(variants):,} of {count:,} candidates could not be lifted "
+            f"({listed(variants, 5)})."
+        )
+        if 2 * len(variants) > count:
+            job.refuse(source, f"{message} {CHAIN_REMEDY}", "wrong-chain")
+        elif variants:
+            job.report(source, note("not-lifted", message, name))
 
 
 def _of_one_exposure(rows: pl.DataFrame) -> pl.DataFrame:
@@ -268,9 +287,13 @@ def _in_panel(
             source,
             f"{panel.name} has none of the {count:,} variants selected from "
             f"{origins[source].name}, such as {example}. Use a panel with the same ids or genome "
-            "build.",
+            "build, or the right --chain.",
             "not-in-panel",
         )
+    if job.options.chain is not None:
+        # An id made of a position would be on the wrong build.
+        borrowed = pl.when(pl.col("names").is_null() & pl.col("names_2").is_not_null())
+        rows = rows.with_columns(variant=borrowed.then("variant_2").otherwise("variant"))
     unplaced = pl.col("position").is_null().all().over("source")
     return rows.with_columns(
         pl.coalesce("names", "names_2"),

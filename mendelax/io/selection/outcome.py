@@ -165,7 +165,7 @@ def _no_shared_variants(selection: Selection, outcome: Study) -> InputError:
     return InputError(
         f"{selection.origins[0].name} and {outcome.name} have no shared variants among the "
         f"instruments: one has variants such as {ours}, the other such as {theirs}. They must use "
-        "the same ids, or positions on the same genome build.",
+        "the same ids, or positions on the same genome build, which the right --chain can give.",
         "no-shared-variants",
     )
 

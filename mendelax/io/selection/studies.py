@@ -12,12 +12,13 @@ from mendelax.findings import Finding, Findings, note
 from mendelax.genetics.formats import Format
 from mendelax.io import identity
 from mendelax.io.cells import folded
+from mendelax.io.chain import CHAIN_REMEDY, open_chain
 from mendelax.io.fates import ALIVE, AMBIGUOUS, FILTERED, undecided, with_fate
 from mendelax.io.gwas.checks import TraitInfo, caveat_findings
 from mendelax.io.gwas.options import GwasOptions, TraitFileOptions, flag
 from mendelax.io.gwas.reading import Hints, hints_for
 from mendelax.io.gwas.scans import Region, Scan, rows_like
-from mendelax.io.gwas.study import Study, check_usable_for_mr, open_study
+from mendelax.io.gwas.study import Study, check_usable_for_mr, lifted, open_study
 from mendelax.io.harmonise import INFER_STRAND
 from mendelax.io.matching import Judge, Origin, align, compare_builds, frequency_findings
 from mendelax.io.panel import Panel
@@ -91,7 +92,7 @@ class Job:
         """Compares each source's genome build with the other side's, and reports what it finds."""
 
         def comparable(linked: pl.DataFrame) -> list[bool]:
-            each = compare_builds(linked, wanted, ours, theirs)
+            each = compare_builds(linked, wanted, ours, theirs, self.options.chain is not None)
             for source, builds in enumerate(each):
                 self.report(source, builds.finding)
             return [builds.comparable for builds in each]
@@ -101,17 +102,27 @@ class Job:
 
 def open_studies(
     exposures: Sequence[TableSource],
-    outcome: TableSource,
+    outcome: TableSource | None,
     options: GwasOptions,
     formats: Mapping[str, Format],
     effects: bool = True,
 ) -> list[Study]:
-    """The exposures and, last, the outcome, with distinct names. Without `effects`, z will do."""
+    """The exposures and, last, any outcome, with distinct names. Without `effects`, z will do."""
     hints = [hints_for(options, "exposure", k, len(exposures)) for k in range(len(exposures))]
     sources = zip([*exposures, outcome], [*hints, hints_for(options, "outcome", 0, 1)], strict=True)
-    studies = [open_study(source, formats, own) for source, own in sources]
+    studies = [open_study(source, formats, own) for source, own in sources if source is not None]
     for study in studies if effects else ():
         check_usable_for_mr(study)
+    if options.chain is not None:
+        chain = open_chain(options.chain)
+        studies = [lifted(study, chain) for study in studies]
+        if not any(study.decoder.chain for study in studies):
+            builds = ", ".join(f"{one.name}: {one.build or 'not stated'}" for one in studies)
+            raise InputError(
+                f"There is nothing to lift: {chain}, and no file has positions that are known to "
+                f"be on its first build ({builds}). {CHAIN_REMEDY}",
+                "wrong-chain",
+            )
     return with_distinct_traits(studies)
 
 

@@ -85,7 +85,8 @@ def from_studies(exposure: Study, outcome: Study, region: Region | None, job: Jo
             "the same ids or genome build."
         )
     y = found.rows.filter(ALIVE)
-    if (same_build and outcome.has("position")) if region else found.seen <= MOST_VARIANTS:
+    same_places = same_build and exposure.decoder.chain is outcome.decoder.chain
+    if (same_places and outcome.has("position")) if region else found.seen <= MOST_VARIANTS:
         y = _own_rows(outcome, region, job)[0]
     _report_caveats(exposure, x, job)
     _report_caveats(outcome, y, job)

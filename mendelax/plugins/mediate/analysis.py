@@ -159,7 +159,7 @@ def _unsuitable(method: Method, *both: Pairs) -> str | None:
 
 
 def _weakness(joint: Pairs, strength: np.ndarray) -> Finding | None:
-    """Even a method that allows for weak instruments leans on its assumptions to split an effect."""
+    """Even a method that allows for weak instruments then leans on its assumptions."""
     weak = [
         f"{name} ({f:.1f})"
         for name, f in zip(joint.exposures[0], strength, strict=True)

@@ -11,7 +11,6 @@ from mendelax.findings import OK, Finding, note, routine
 from mendelax.genetics.instruments import PER_EXPOSURE, Pairs, standardised
 from mendelax.io.gwas.study import check_usable_for_mr
 from mendelax.io.gwas.whole import like, matching_columns, shared, sound_rows
-from mendelax.io.matching import Origin
 from mendelax.io.selection.candidates import MHC
 from mendelax.io.selection.studies import passing_filters
 from mendelax.kernel.data import DataSets
@@ -154,7 +153,7 @@ class GenomeWideMethods:
         (first, second), options = genome.studies, genome.job.options
         x = sound_rows(first, lambda rows: rows.drop_nulls(["beta", "se"]), MOST_BACKGROUND)
         y = sound_rows(second, like(x)).drop_nulls(["beta", "se"])
-        origins = Origin(first.name, first.build, len(x)), Origin(second.name, second.build, len(y))
+        origins = first.origin(len(x)), second.origin(len(y))
         on = matching_columns(x, y, *origins)
         x, y = (passing_filters(rows, options) for rows in (x, y))
         if options.exclude_mhc:

@@ -14,6 +14,7 @@ import polars as pl
 
 from mendelax.errors import InputError
 from mendelax.findings import note
+from mendelax.io.chain import open_chain
 from mendelax.io.genes import Genes, read_genes
 from mendelax.io.gwas.options import GwasOptions
 from mendelax.io.on_disk import in_chunks
@@ -163,6 +164,9 @@ class ScreenInputs:
         add_to_inputs([*x, *y], run.inputs)
         if options.ld_panel:
             run.inputs.add("ld_panel", list(open_panel(options.ld_panel).files))
+        if options.chain is not None:
+            # A faulty chain stops the run, and not each file in turn.
+            open_chain(options.chain)
         return cls(x, y, options, places, cis_kb)
 
 
@@ -279,7 +283,7 @@ def _with_progress(title: str, chunks: Iterable[T], total: int | None = None) ->
 
 def _gwas_options(run: Run) -> GwasOptions:
     options = run.options.part(GwasOptions)
-    return replace(options, ld_panel=_absolute(options.ld_panel))
+    return replace(options, ld_panel=_absolute(options.ld_panel), chain=_absolute(options.chain))
 
 
 def _options_of_mr(methods: Mapping[str, Method], run: Run) -> dict[str, object]:

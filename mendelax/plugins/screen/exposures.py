@@ -101,7 +101,7 @@ class InstrumentSelector:
         sample = self.estimate_overlap and not rule.listed and not regional
         whole = Pass(study, job.needs_sizes, remember=not rule.listed, mix=True, background=sample)
         pick = EVERY if rule.listed else scans.strong(study, rule.log_p, None)
-        columns = [*dict.fromkeys((*CANDIDATE[1:], *TO_JUDGE))]
+        columns = [*dict.fromkeys((*CANDIDATE[1:], *TO_JUDGE, "own_position"))]
         columns += [] if rule.listed else ["fingerprint"]
         by_trait = ByTrait(whole, pick, _TRAITS_AT_ONCE, columns, partial(_check_size, study, rule))
         others = None if rule.listed else _weak_copies(whole, by_trait)
@@ -162,7 +162,11 @@ def _same_variant_twice() -> pl.Expr:
 def _within(rows: pl.DataFrame, regions: dict[int, Region | None]) -> pl.DataFrame:
     """Each trait's rows in its own region. A trait that is not listed has none."""
     anywhere = pl.col("source").is_in([k for k, region in regions.items() if region is None])
-    own = [(pl.col("source") == k) & region.holds() for k, region in regions.items() if region]
+    own = [
+        (pl.col("source") == k) & region.holds("own_position")
+        for k, region in regions.items()
+        if region
+    ]
     return rows.filter(pl.any_horizontal(anywhere, *own))
 
 

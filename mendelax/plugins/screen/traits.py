@@ -11,11 +11,12 @@ import polars as pl
 from mendelax.errors import InputError, as_stop
 from mendelax.findings import Finding, Findings, note
 from mendelax.genetics.formats import Format
+from mendelax.io.chain import open_chain
 from mendelax.io.files import printable
 from mendelax.io.gwas.by_trait import ByTrait, Label
 from mendelax.io.gwas.options import GwasOptions
 from mendelax.io.gwas.scans import Pass, Scan
-from mendelax.io.gwas.study import Study, check_usable_for_mr, open_study, scales_of_traits
+from mendelax.io.gwas.study import Study, check_usable_for_mr, lifted, open_study, scales_of_traits
 from mendelax.io.matching import Origin
 from mendelax.io.panel import Panel, open_panel
 from mendelax.io.selection.studies import Job, unusable_filters, with_quality_fates
@@ -161,7 +162,8 @@ class TraitReader:
             raise InputError(source.stop.message, source.stop.code)
         study = open_study(source.table, self.formats, source.hints)
         check_usable_for_mr(study)
-        return study
+        chain = self.options.chain
+        return study if chain is None else lifted(study, open_chain(chain))
 
     def trait_of(self, file: int, whole: Pass) -> ScreenTrait:
         """The trait of a file that has been read through."""
@@ -173,7 +175,7 @@ class TraitReader:
             format=study.reading.format.title,
             effect_allele=study.columns["effect_allele"],
             scale=study.scale,
-            build=study.build,
+            build=origin.build,
             rows_read=whole.seen,
             allele_remedy=origin.allele_remedy,
             only_minor=origin.only_minor,
