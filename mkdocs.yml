@@ -71,6 +71,7 @@ nav:
       - mr.md
       - gwas-files.md
       - tables.md
+      - steps.md
       - report.md
       - screen.md
       - mediate.md

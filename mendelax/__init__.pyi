@@ -70,6 +70,9 @@ from .runtime.options import ClusterOptions as ClusterOptions
 from .runtime.options import RunOptions as RunOptions
 from .runtime.result import Result as Result
 from .runtime.run import Run as Run
+from .runtime.steps import clump as clump
+from .runtime.steps import harmonise as harmonise
+from .runtime.steps import read_gwas as read_gwas
 from .runtime.work import ShardResult as ShardResult
 from .samplers.gibbs import Gibbs as Gibbs
 from .samplers.importance import Importance as Importance

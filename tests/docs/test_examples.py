@@ -101,6 +101,11 @@ def test_a_guide(name, example_data, tmp_path):
 
 
 @pytest.mark.slow
+def test_the_page_of_single_steps(example_data):
+    follow((ROOT / "docs" / "steps.md").read_text(encoding="utf-8"), example_data)
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("page", ["README.md", "docs/plugins.md"])
 def test_a_page_that_starts_from_a_clone(page, tmp_path):
     followed_in_a_clone(ROOT / page, tmp_path)
