@@ -91,9 +91,10 @@ chosen on these pairs, which favours it.
 
 ## Simulations
 
-`python -m benchmarks.which_method` writes this page. Each cell has {count} replicates, and every
-method ran with its defaults on the same ones. [Simulation studies](simulate.md) defines the
-designs. To check the methods on your own instruments, use `mendelax simulate --like TABLE`.
+`python -m benchmarks.which_method` writes this page. Each cell has {count} replicates, and the
+methods ran with their defaults on the same ones; a blank was not run.
+[Simulation studies](simulate.md) defines the designs. To check the methods on your own instruments,
+use `mendelax simulate --like TABLE`.
 The prior of `mixture` was chosen with other replicates of most of these designs, but not of those
 marked †. With two exposures, the figures are for the first.
 
@@ -168,8 +169,7 @@ def run_cell(design, settings, methods, count):
         scores = cell.assess(name, accepted[name], batch, fit)
         every, ok = summary(cell, scores, ~scores.failed), ~scores.failed & ~scores.flagged
         row = {"method": name} | {key: every[key] for key in ("coverage", "rmse", "rejection")}
-        row |= {"failed": scores.failed.sum(), "flagged": scores.flagged.sum(), "ok": ok.sum()}
-        yield row | {"ok_coverage": summary(cell, scores, ok).get("coverage")}
+        yield row | {"ok": ok.sum(), "ok_coverage": summary(cell, scores, ok).get("coverage")}
 
 
 def markdown(rows):
@@ -186,7 +186,7 @@ def wide(table, metric, digits, bold, suffix=""):
 
 def without_flagged(table):
     fails = pl.col("ok_coverage") < 0.95 - 3 * (0.95 * 0.05 / pl.col("ok")).sqrt()
-    table = table.filter(pl.col("flagged").sum().over("method") > 0)
+    table = table.filter((pl.col("ok") < pl.col("replicates")).any().over("method"))
     return wide(table, "ok_coverage", 2, fails, pl.format(" ({})", "ok"))
 
 
@@ -197,8 +197,7 @@ def by_method(table, fails):
         pl.col("coverage").min().round(2).alias("Lowest coverage"),
         pl.col("ratio").median().round(2).alias("RMSE over the best, median"),
         pl.col("ratio").max().round(1).alias("worst"),
-        pl.col("failed").sum().alias("Failed fits"),
-        pl.col("flagged").sum().alias("Flagged fits"),
+        (pl.col("replicates") - pl.col("ok")).sum().alias("Flagged or failed fits"),
     )
 
 
@@ -208,19 +207,25 @@ def real_table():
     rows = sorted(table.to_dicts(), key=lambda row: order.index(row["method"]))
     shown = [
         {"Method": row["method"]}
-        | {title: f"{row[key]:.2f}" for key, title in REAL_COLUMNS.items()}
+        | {
+            title: f"{row[key]:.{3 if key == 'median_estimate' else 2}f}"
+            for key, title in REAL_COLUMNS.items()
+        }
         for row in rows
     ]
     gaps = [f"`{row['method']}` {row['no_interval']}" for row in rows if row["no_interval"]]
     unfitted = f"Pairs left out for having no interval: {', '.join(gaps)}." if gaps else ""
-    return {"real": markdown(shown), "unfitted": unfitted}
+    absent = [f"`{name}`" for name in order if name not in table["method"]]
+    unfitted += f" Not run here: {', '.join(absent)}." if absent else ""
+    return {"real": markdown(shown), "unfitted": unfitted.strip()}
 
 
 def page(results):
     count = results["replicates"][0]
     near = (0.95 * 0.05 / count) ** 0.5
     best = pl.col("rmse").filter(pl.col("method") != "oracle").min().over("Cell")
-    table = results.with_columns(ratio=pl.col("rmse") / best)
+    compared = pl.len().over("Cell") > 1
+    table = results.with_columns(ratio=pl.when(compared).then(pl.col("rmse") / best))
     fails, precise = pl.col("coverage") < 0.95 - 3 * near, pl.col("ratio") <= RMSE_TARGET
     offered = [name for name, entry in registry_with().methods.items() if hasattr(entry.item, "mr")]
     absent = [f"`{name}`" for name in offered if name not in table["method"]]
