@@ -214,6 +214,14 @@ def read_record(folder: Path) -> Record:
     return record if is_ours else {}
 
 
+def holds_another_run(folder: Path, record: Record) -> bool:
+    """Whether the run of this record has since been replaced in its folder."""
+    saved = read_record(folder)
+    if not (saved and record):
+        return False
+    return saved["format_version"] != FORMAT_VERSION or _identity(saved) != _identity(record)
+
+
 def _identity(record: Record) -> Record:
     """What makes two runs the same. A file counts by its name and content, wherever it lies."""
     inputs: dict[str, list[Any]] = {}

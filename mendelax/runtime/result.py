@@ -12,7 +12,7 @@ from mendelax.findings import Finding, Findings
 from mendelax.kernel.files import Content
 from mendelax.options import FilePath
 from mendelax.runtime.inputs import completed
-from mendelax.runtime.output import OutputFolder, Record
+from mendelax.runtime.output import OutputFolder, Record, holds_another_run
 
 if TYPE_CHECKING:
     import polars as pl
@@ -150,6 +150,17 @@ class Result:
     def saved_in(self, folder: Path) -> Self:
         """This result once its files lie in `folder`. A large one becomes a view of them."""
         return replace(self, folder=folder.absolute())
+
+    def saved_file(self, name: str) -> Path:
+        """For a view of its folder: one of its files, unless a later run has replaced them."""
+        assert self.folder is not None
+        if holds_another_run(self.folder, self.record) or not (self.folder / name).exists():
+            raise InputError(
+                f"{self.folder} no longer holds this run, whose rows were kept there. Open the "
+                "folder that does with mendelax.load, or run it again.",
+                "folder-changed",
+            )
+        return self.folder / name
 
     def printed(self, terminal: bool) -> "pl.DataFrame | Iterator[str]":
         """What the command prints: a table, or pieces of text.

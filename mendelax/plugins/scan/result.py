@@ -1,7 +1,7 @@
 """The results of a scan. A small one holds its rows, and a large one is a view of its folder."""
 
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -10,13 +10,11 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 import polars as pl
 
-from mendelax.errors import InputError
 from mendelax.findings import log
 from mendelax.io.tsv import tsv_pieces, unescape, write_tsv
 from mendelax.kernel.files import Content
 from mendelax.options import FilePath
 from mendelax.plugins.scan.leads import ScanOverview
-from mendelax.runtime.output import read_record
 from mendelax.runtime.result import FRESH_ONLY, Result
 
 if TYPE_CHECKING:
@@ -169,21 +167,7 @@ class ScanResult(Result):
         return shown[:, : shown.columns.index("status") + 1]
 
     def _saved_table(self) -> Path:
-        """The file of the rows, which a later run in the same folder may have replaced."""
-        assert self.folder is not None
-        saved, path = read_record(self.folder), self.folder / f"results.{self.format}"
-
-        def checksums(entries: Iterable[dict[str, str]]) -> list[str | None]:
-            return [each.get("sha256") for each in entries]
-
-        same = all(saved.get(key) == self.record[key] for key in ("command", "options", "seed"))
-        if same and checksums(saved["inputs"]) == checksums(self.record["inputs"]):
-            return path
-        raise InputError(
-            f"{self.folder} no longer holds this scan, whose rows were kept there. Open the "
-            "folder that does with mendelax.load, or run the scan again.",
-            "folder-changed",
-        )
+        return self.saved_file(f"results.{self.format}")
 
 
 def _tsv_chunks(path: Path, schema: pl.Schema) -> Iterator[pl.DataFrame]:

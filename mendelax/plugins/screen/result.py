@@ -57,8 +57,7 @@ class ScreenResult(Result):
         """The rows of `table`, to filter without holding them all."""
         if self.held_table is not None:
             return self.held_table.lazy()
-        parts = [self._file(part_name(number)) for number in range(len(self.part_rows))]
-        return pl.scan_parquet(parts, glob=False, hive_partitioning=False)
+        return pl.scan_parquet(self._part_files(), glob=False, hive_partitioning=False)
 
     @cached_property
     def table(self) -> pl.DataFrame:
@@ -69,7 +68,7 @@ class ScreenResult(Result):
     def problems(self) -> pl.DataFrame:
         """Each file, trait or pair that gave no result, and why."""
         held = self.held_problems
-        return from_tsv(self._file(PROBLEMS)) if held is None else held
+        return from_tsv(self.saved_file(PROBLEMS)) if held is None else held
 
     @property
     def complete(self) -> bool:
@@ -100,8 +99,10 @@ class ScreenResult(Result):
         files: dict[str, Content] = {"results.tsv": partial(write_tsv, self._parts())}
         names = [part_name(number) for number in range(len(self.part_rows))]
         if self.held_problems is None:
-            copied = (*names, PROBLEMS)
-            return files | {name: partial(shutil.copyfile, self._file(name)) for name in copied}
+            paths = zip(
+                (*names, PROBLEMS), (*self._part_files(), self.saved_file(PROBLEMS)), strict=True
+            )
+            return files | {name: partial(shutil.copyfile, path) for name, path in paths}
         files |= {name: part.write_parquet for name, part in zip(names, self._parts(), strict=True)}
         return files | {PROBLEMS: to_tsv(self.held_problems)}
 
@@ -114,6 +115,10 @@ class ScreenResult(Result):
         if terminal:
             top = self.top(_PAIRS_ON_A_TERMINAL)
             return top.select(*top.columns[: top.columns.index("ess")], "q_value", "status")
+        return self.tsv()
+
+    def tsv(self) -> Iterator[str]:
+        """The table as TSV, a piece at a time."""
         return self._saved_text() if self.held_table is None else tsv_pieces(self._parts())
 
     @property
@@ -135,20 +140,20 @@ class ScreenResult(Result):
 
         return PairOverview(self.lazy(), self.methods, self.fdr)
 
-    def _file(self, name: str) -> Path:
-        assert self.folder is not None
-        return self.folder / name
+    def _part_files(self) -> list[Path]:
+        folder = self.saved_file(PROBLEMS).parent
+        return [folder / part_name(number) for number in range(len(self.part_rows))]
 
     def _parts(self) -> Iterator[pl.DataFrame]:
-        start = 0
-        for number, count in enumerate(self.part_rows):
-            if self.held_table is None:
-                path = self._file(part_name(number))
+        if self.held_table is None:
+            for path in self._part_files():
                 yield pl.read_parquet(path, glob=False, hive_partitioning=False)
-            else:
-                yield self.held_table.slice(start, count).rechunk()
+            return
+        start = 0
+        for count in self.part_rows:
+            yield self.held_table.slice(start, count).rechunk()
             start += count
 
     def _saved_text(self) -> Iterator[str]:
-        with self._file("results.tsv").open(encoding="utf-8", newline="") as file:
+        with self.saved_file("results.tsv").open(encoding="utf-8", newline="") as file:
             yield from iter(partial(file.read, _CHARACTERS_AT_ONCE), "")

@@ -68,7 +68,7 @@ def test_a_large_scan_is_a_view_of_its_folder(table, tmp_path, large, monkeypatc
         assert_same(view, unsaved)
         assert "".join(view.tsv()) == "".join(unsaved.tsv())
     mx.scan(table[:9], correlation=R2, out=tmp_path / "a", format=kind, overwrite=True)
-    with pytest.raises(mx.InputError, match="no longer holds this scan"):
+    with pytest.raises(mx.InputError, match="no longer holds this run"):
         saved.chunks()
 
 
