@@ -1,5 +1,6 @@
 """Mediation by the difference method: one fit without the mediators, and one with them."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, cast
 
@@ -20,6 +21,8 @@ from mendelax.plugins.mediate.result import MediationResult
 from mendelax.plugins.methods import IVW, WEAK_F, data_sets, obstacle, traits_of
 from mendelax.runtime.run import Run
 
+# A z-score, and a share of the exposure's instruments.
+_CLEARLY, _MOST_ON_MEDIATOR = 2, 0.25
 _ODDS = (
     "The outcome is in log odds, on which the indirect effect and the proportion are approximate "
     "unless the outcome is rare."
@@ -52,6 +55,7 @@ def analyse(options: MediateOptions, run: Run) -> MediationResult:
     run.open_folder(["fits.tsv", "variants.tsv"])
     joint, prepared = mr.read_instruments(_for_mr(options), run)
     own = _own_instruments(joint, options.p_threshold or GENOME_WIDE)
+    run.findings.add(*_acting_on_mediators(joint.keep(own)))
     alone = _without_mediators(joint).keep(own)
     [(name, method)] = ((key, configure(key, each, run.settings)) for key, each in chosen.items())
     if options.methods is None and (reason := _unsuitable(method, alone, joint)):
@@ -133,6 +137,24 @@ def _own_instruments(joint: Pairs, p_threshold: float) -> np.ndarray:
             "no-instruments",
         )
     return own
+
+
+def _acting_on_mediators(own: Pairs) -> Iterator[Finding]:
+    """A variant that acts through the exposure explains less of a mediator than of the exposure."""
+    # A binary exposure's sample size would understate what its instruments explain.
+    if "nx" not in own.columns or own.binary_exposures[0, 0]:
+        return
+    n, z = own.columns["nx"], own.columns["bx"] / own.columns["sx"]
+    with np.errstate(all="ignore"):
+        r = np.abs(z) / np.sqrt(z**2 + n)
+        counts = ((r - r[:, :1]) / np.sqrt(1 / n + 1 / n[:, :1]) > _CLEARLY).sum(axis=0)
+    for name, count in zip(own.exposures[0], counts, strict=True):
+        if count > _MOST_ON_MEDIATOR * len(z):
+            message = (
+                f"{count} of the {len(z)} instruments of {own.exposures[0, 0]} explain more of "
+                f"{name}, which may be its cause and not a mediator"
+            )
+            yield doubt("mediator-upstream", message)
 
 
 def _without_mediators(joint: Pairs) -> Pairs:

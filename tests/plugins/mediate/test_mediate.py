@@ -77,6 +77,27 @@ def test_a_doubt_about_the_mediators_file_spares_the_total():
     assert [each == "ok" for each in status.values()] == [True, False, False, False]
 
 
+def test_an_exposure_and_a_mediator_in_each_others_places_are_doubted():
+    x, m, y = studies()
+    result = mx.mediate(exposure=m, mediator=x, outcome=y, methods="ivw")
+    assert "mediator-upstream" in result.findings["code"]
+    assert "ok" not in result.table["status"]
+
+
+def test_ivw_stands_in_where_the_default_needs_more_instruments():
+    result = mx.mediate(table()[19:])
+    assert "method-replaced" in result.findings["code"]
+    assert result.table["estimate"][0] == pytest.approx(
+        table()["betaY"][19] / table()["betaX1"][19]
+    )
+
+
+def test_a_mediator_that_is_the_exposure_gives_only_a_total():
+    result = mx.mediate(table().with_columns(betaX2="betaX1"), methods="ivw")
+    assert result.table["estimate"].is_null().to_list() == [False, True, True, True]
+    assert "ok" not in result.table["status"][1:] and "<svg" in result.report()
+
+
 @pytest.mark.parametrize(
     ("options", "code", "flagged"),
     [
@@ -143,3 +164,19 @@ def test_two_mediators_agree_with_mendelian_randomization(reference, name):
     result = mx.mediate(path.with_suffix(".csv"), methods="ivw")
     assert result.fits["estimate"][1:].to_list() == pytest.approx(expected["estimate"], rel=1e-6)
     assert column(result, "se")["direct"] == pytest.approx(expected["se"][0], rel=1e-6)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("method", "replicates", "cell"),
+    [
+        ("ivw", 1000, {"invalid": 0.0, "strength": 30.0, "pleiotropy": 1.0, "mediators": 2}),
+        ("mixture", 120, {"invalid": 0.3, "variants": 60}),
+    ],
+)
+def test_the_intervals_cover(method, replicates, cell):
+    rows = mx.simulate("mediation", methods=method, replicates=replicates, settings=cell).table
+    assert len(rows) == 4
+    # Few replicates of the costly method can judge only the four quantities together.
+    coverage = rows["coverage"] if replicates >= 1000 else pl.Series([rows["coverage"].mean()])
+    assert coverage.is_between(0.92, 0.98).all(), rows["coverage"]
