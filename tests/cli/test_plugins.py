@@ -132,7 +132,7 @@ def test_deleting_an_analysis_leaves_those_that_do_not_import_it(analysis, tmp_p
         gone |= {
             path.relative_to(package).parts[1] for path in files if used.search(path.read_text())
         }
-    assert gone <= {analysis, "mr", "screen"}
+    assert gone <= {analysis, "mr", "screen", "mediate"}
     for name in gone:
         shutil.rmtree(package / "plugins" / name)
         listing.write_text(listing.read_text().replace(f'"mendelax.plugins.{name}",', ""))

@@ -14,11 +14,17 @@ from mendelax.io.gwas.options import GENOME_WIDE, GwasOptions, said_of_file
 from mendelax.kernel.method import Method
 from mendelax.kernel.settings import configure
 from mendelax.options import Part
-from mendelax.plugins import mr
 from mendelax.plugins.mediate.effects import Interval, decompose, of_the_exposure, shared_error
 from mendelax.plugins.mediate.options import DEFAULT_METHOD, MediateOptions, MediatorFileOptions
 from mendelax.plugins.mediate.result import MediationResult
 from mendelax.plugins.methods import IVW, WEAK_F, data_sets, obstacle, traits_of
+from mendelax.plugins.mr import (
+    MethodSet,
+    MROptions,
+    choose_methods,
+    read_instruments,
+    results_table,
+)
 from mendelax.runtime.run import Run
 
 # A z-score, and a share of the exposure's instruments.
@@ -40,7 +46,7 @@ class _Files(GwasOptions, MediatorFileOptions):
         return super().for_file(side, number, 1 if side == "exposure" else files)
 
 
-class _AsExposures(mr.MROptions, MediatorFileOptions):
+class _AsExposures(MROptions, MediatorFileOptions):
     """The options with which `mr` reads the mediators as further exposures."""
 
     def part(self, kind: type[Part]) -> Part:
@@ -53,7 +59,7 @@ def analyse(options: MediateOptions, run: Run) -> MediationResult:
     chosen = _choose(options.methods or DEFAULT_METHOD, run)
     run.check(chosen)
     run.open_folder(["fits.tsv", "variants.tsv"])
-    joint, prepared = mr.read_instruments(_for_mr(options), run)
+    joint, prepared = read_instruments(_for_mr(options), run)
     own = _own_instruments(joint, options.p_threshold or GENOME_WIDE)
     run.findings.add(*_acting_on_mediators(joint.keep(own)))
     alone = _without_mediators(joint).keep(own)
@@ -61,7 +67,7 @@ def analyse(options: MediateOptions, run: Run) -> MediationResult:
     if options.methods is None and (reason := _unsuitable(method, alone, joint)):
         run.findings.add(note("method-replaced", f"IVW was used, since {name} {reason}."))
         name, method = "ivw", IVW()
-    methods = mr.MethodSet({name: method}, run.engine, run.sampler, run.settings)
+    methods = MethodSet({name: method}, run.engine, run.sampler, run.settings)
     both = {"total": alone, "direct": joint}
     fitted = {key: methods.fit(pairs, run.findings.input_doubts) for key, pairs in both.items()}
     for key, each in fitted.items():
@@ -85,7 +91,7 @@ def analyse(options: MediateOptions, run: Run) -> MediationResult:
         [{"quantity": q, **each._asdict(), "status": status[q]} for q, each in quantities.items()]
     )
     rows = [
-        mr.results_table(pairs, [fits[key]]).select(pl.lit(key).alias("fit"), pl.all())
+        results_table(pairs, [fits[key]]).select(pl.lit(key).alias("fit"), pl.all())
         for key, pairs in both.items()
     ]
     shown = pl.concat(each[:, : each.columns.index("status") + 1] for each in rows)
@@ -102,9 +108,9 @@ def analyse(options: MediateOptions, run: Run) -> MediationResult:
 
 
 def _choose(method: object, run: Run) -> dict[str, Method]:
-    chosen, _ = mr.choose_methods(run.registry, method)
+    chosen, _ = choose_methods(run.registry, method)
     if len(chosen) > 1 or not all(traits_of(each).multivariable for each in chosen.values()):
-        offered, _ = mr.choose_methods(run.registry, "all")
+        offered, _ = choose_methods(run.registry, "all")
         able = [name for name, each in offered.items() if traits_of(each).multivariable]
         raise InputError(
             f"mediate takes one multivariable method. Choose from {', '.join(able)}.", "bad-option"
