@@ -33,7 +33,7 @@ _POOL = 10
 # Replicates whose chains run side by side, until the slowest has converged.
 _GROUP = 8
 # Monte Carlo error averages out over replicates, so convergence is enough.
-_SAMPLER = ExtendedGibbs(mcse=0.03, most_sweeps=2000)
+_SAMPLER = ExtendedGibbs(mcse=0.03, most_sweeps=8000)
 
 
 class GraphRecovery(Design):
