@@ -128,7 +128,7 @@ def assert_joint_distribution_is_kept(model):
     with jax.enable_x64(True):
         keys = jax.random.split(jax.random.key(1, impl=model.generator), REPLICATES)
         batched, arguments = jax.vmap(lambda *each: features(model, *each)), (p, moments, keys)
-        found = lapack.lower(batched, arguments, jax.devices()[0]).compile()(*arguments)
+        found = jax.jit(lapack.in_small_batches(batched, jax.devices()[0]))(*arguments)
     found = {name: np.asarray(each, float) for name, each in found.items()}
     assert (found["edge_value"][:, 0] != found["edge_value"][:, 1]).mean() > 0.9
     if "A_mean_if_present" in found:
