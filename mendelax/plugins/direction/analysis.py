@@ -1,7 +1,7 @@
 """Causal, reverse or confounded? Model comparison on one cohort."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -9,22 +9,27 @@ import polars as pl
 from jaxtyping import Shaped
 
 from mendelax.findings import OK, doubt, note, routine, with_doubt
-from mendelax.kernel.data import DataSets
 from mendelax.kernel.engine import Engine
 from mendelax.kernel.sampler import Sampler
 from mendelax.kernel.settings import check_all_used, configure, settings_for
 from mendelax.options import TableSource
+from mendelax.plugins.direction.ancestry import adjusted_for_ancestry, has_structure
 from mendelax.plugins.direction.inputs import Roles, read_biomarker_study
 from mendelax.plugins.direction.model import SPIV
 from mendelax.plugins.direction.result import FIRST_COLUMNS, INTERVAL, Direction
 from mendelax.plugins.direction.sampler import CollapsedSMC
 from mendelax.plugins.direction.specification import DEFAULT, GRAPHS, REVERSE, Sweep, plan_sweep
-from mendelax.plugins.direction.study import MOST_GENOTYPES, MOST_PREDICTORS, BiomarkerStudy
+from mendelax.plugins.direction.study import (
+    MOST_GENOTYPES,
+    MOST_PREDICTORS,
+    BiomarkerStudy,
+    data_sets,
+)
 from mendelax.plugins.direction.verdict import (
     UNDETERMINED,
     ByFit,
     Comparison,
-    allowing_for_sampling,
+    checked,
     confirmed,
 )
 from mendelax.runtime.fitting import Fitter
@@ -86,11 +91,14 @@ def load(
     """Read and check a cohort. The arguments are the options of `direction`.
 
     Returns:
-        The people with every value, and the predictors that do not repeat others.
+        The people with every value, and the predictors that do not repeat others, adjusted for
+        ancestry.
     """
     study = read_biomarker_study(cohort, roles, run.findings)
     if components is not None:
         study.check_size(MOST_GENOTYPES)
+        # Components are uncorrelated, so structure can only be seen before they are taken.
+        study = replace(study, structured=has_structure(study))
         study, share = study.with_components(components)
         message = f"{components} principal components keep {share:.0%} of the variance."
         run.findings.add(routine("components", message))
@@ -105,7 +113,15 @@ def load(
     cases = f", of whom {int(study.disease.sum()):,} are cases" if study.binary else ""
     message = f"{len(study.disease):,} people{cases}. Predictors: {listed(study.names.tolist())}."
     run.findings.add(routine("cohort-read", message))
-    return study if prevalence is None else study.with_prevalence(prevalence)
+    study, notes = adjusted_for_ancestry(study)
+    run.findings.add(*notes)
+    if prevalence is not None and (study := study.with_prevalence(prevalence)).weights is not None:
+        message = (
+            f"Corrected for case-control sampling: {study.disease.mean():.1%} are cases, against "
+            f"{100 * prevalence:.3g}% in the population."
+        )
+        run.findings.add(routine("sampling-corrected", message))
+    return study
 
 
 def analyse(study: BiomarkerStudy, roles: Roles, plan: FitPlan, run: Run) -> Direction:
@@ -153,18 +169,10 @@ def analyse(study: BiomarkerStudy, roles: Roles, plan: FitPlan, run: Run) -> Dir
 
 
 def _compare(study: BiomarkerStudy, plan: FitPlan, engine: Engine) -> Comparison:
-    cohort = DataSets(
-        study.columns,
-        sizes=np.array([len(study.disease)]),
-        identities=np.zeros(1, np.uint64),
-        constants={"is_covariate": study.is_covariate[None].astype(float)},
-    )
-    sets, model = plan.sweep.batch(cohort), SPIV(binary=study.binary)
+    sets = plan.sweep.batch(data_sets([study], np.zeros(1, np.uint64)))
+    model = SPIV(binary=study.binary)
     fitter = Fitter.plan("spiv", model, sets, engine, plan.sampler, plan.settings, _SUMMARISED)
-    found = Comparison(plan.sweep, fitter.run(sets))
-    if study.binary:
-        return allowing_for_sampling(found, study.columns, study.is_covariate, study.prevalence)
-    return found
+    return checked(Comparison(plan.sweep, fitter.run(sets)), study)
 
 
 def _by_model(status: Shaped[np.ndarray, "prior model"]) -> pl.Series:
@@ -214,7 +222,8 @@ def _fits_table(
 
 
 def _statistics(found: Comparison, study: BiomarkerStudy) -> dict[str, ByFit]:
-    shifts = -len(study.disease) * np.log(study.units)
+    people = len(study.disease) if study.weights is None else study.weights.sum()
+    shifts = -people * np.log(study.units)
     # Given its liability a continuous outcome is certain, so it adds nothing to that deviance.
     return {
         name: found.statistic(name)

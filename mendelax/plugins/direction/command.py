@@ -31,7 +31,7 @@ class DirectionOptions(RunOptions):
         "auto means continuous if there are ten or more different numbers", default="auto"
     )
     prevalence: float | None = option(
-        "of the disease in the population; without it, cases may have been oversampled",
+        "of the disease in the population, to correct for case-control sampling",
         default=None,
         metavar="P",
     )

@@ -6,6 +6,9 @@ Given the predictors, the measured biomarker is normal. Given both, so is the li
 So that all eight models share one density, a parameter that a model lacks or fixes is still
 declared, with "free_" before its name. It keeps its prior, which changes neither posterior nor
 evidence.
+
+A case-control sample also has the constant `log_oversampling`, which sampling adds to everyone's
+log odds of disease, and a `weight` for each person's term for the biomarker.
 """
 
 import math
@@ -13,7 +16,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
 import jax.numpy as jnp
-from jax import Array, jvp, lax
+from jax import Array, jvp, lax, nn
 from jaxtyping import Bool, Float
 
 from mendelax.kernel import priors
@@ -124,11 +127,20 @@ def normal_log_density(deviation: Values, variance: Values) -> Values:
     return -0.5 * (deviation**2 / variance + jnp.log(2 * jnp.pi * variance))
 
 
-def outcome_log_density(binary: bool, disease: Values, mean: Values, variance: Values) -> Values:
+def outcome_log_density(
+    binary: bool, disease: Values, mean: Values, variance: Values, constants: Row
+) -> Values:
     """Given the mean and variance of the liability, which a continuous outcome measures exactly."""
-    if binary:
-        return log_chance((2 * disease - 1) * mean, variance)
-    return normal_log_density(disease - mean, variance)
+    if not binary:
+        return normal_log_density(disease - mean, variance)
+    sign = 2 * disease - 1
+    if "log_oversampling" not in constants:
+        return log_chance(sign * mean, variance)
+    # Only the smaller of the two chances keeps its precision.
+    side = jnp.where(mean < 0, 1, -1)
+    smaller = log_chance(side * mean, variance)
+    log_odds = side * (smaller - jnp.log1p(-jnp.exp(smaller)))
+    return nn.log_sigmoid(sign * (log_odds + constants["log_oversampling"].astype(mean.dtype)))
 
 
 def log_chance(mean: Values, variance: Values) -> Values:
@@ -143,14 +155,12 @@ def log_chance(mean: Values, variance: Values) -> Values:
     return jnp.log(chance + jnp.finfo(near.dtype).tiny) + jnp.where(far, mean + variance / 2, 0)
 
 
-def chance_derivatives(mean: Values, variance: Values) -> tuple[Values, Values, Values]:
-    """`log_chance`, with its first and second derivatives in the mean."""
-    ones = jnp.ones_like(mean)
-
-    def with_slope(mean: Array) -> tuple[Array, Array]:
-        return jvp(lambda mean: log_chance(mean, variance), (mean,), (ones,))
-
-    (value, slope), (_, curvature) = jvp(with_slope, (mean,), (ones,))
+def with_derivatives(
+    function: Callable[[Values], Values], at: Values
+) -> tuple[Values, Values, Values]:
+    """An elementwise function, with its first and second derivatives."""
+    ones = jnp.ones_like(at)
+    (value, slope), (_, curvature) = jvp(lambda x: jvp(function, (x,), (ones,)), (at,), (ones,))
     return value, slope, curvature
 
 

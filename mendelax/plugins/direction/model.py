@@ -15,17 +15,19 @@ from mendelax.kernel.model import Model, Parameters, Starts
 from mendelax.plugins.direction.likelihood import (
     LOGISTIC_VARIANCE,
     ReducedForm,
-    chance_derivatives,
     effect_priors,
     expectations,
     has_effect,
+    log_chance,
     normal_log_density,
     outcome_log_density,
     precisions,
     reduced_form,
     structural_priors,
     sum_over_people,
+    with_derivatives,
 )
+from mendelax.plugins.direction.regressions import person_weights
 from mendelax.plugins.direction.sampler import CollapsedSMC
 from mendelax.plugins.direction.specification import PRECISIONS, Prior, fit_constants, parse_setting
 from mendelax.samplers.predictive import leave_out_rows
@@ -95,12 +97,12 @@ class SPIV(Model):
         data = data.with_columns(
             g=data["g"].reshape(data.size, -1).astype(float), disease=data["disease"].astype(float)
         )
-        centred = data.masked(data["g"] - data.mean(data["g"]))
+        covariance = jnp.cov(data["g"].T, aweights=person_weights(data), ddof=0)
         own = fit_constants(self.model, self._prior()) | {
-            "is_covariate": jnp.zeros(centred.shape[1])
+            "is_covariate": jnp.zeros(data["g"].shape[1])
         }
         constants = {name: jnp.asarray(value) for name, value in (own | data.constants).items()}
-        return data.with_constants(**constants | {"g_covariance": centred.T @ centred / data.count})
+        return data.with_constants(**constants | {"g_covariance": jnp.atleast_2d(covariance)})
 
     def parameters(self, data: Data) -> dict[str, "Distribution"]:
         return structural_priors(data.constants) | effect_priors(data.constants)
@@ -109,8 +111,10 @@ class SPIV(Model):
         form = reduced_form(p, row)
         expected, liability = expectations(form, row["g"], row["biomarker"])
         biomarker = normal_log_density(row["biomarker"] - expected, form.residuals.variance)
-        remainder = form.residuals.remainder
-        return biomarker + outcome_log_density(self.binary, row["disease"], liability, remainder)
+        outcome = outcome_log_density(
+            self.binary, row["disease"], liability, form.residuals.remainder, row
+        )
+        return row.get("weight", 1) * biomarker + outcome
 
     def simulate(self, key: Array, p: Parameters, row: Row) -> Row:
         form, (key, case_key) = reduced_form(p, row), jax.random.split(key)
@@ -186,13 +190,14 @@ def predictive_criteria(
     many, few = thinned(_DRAWS), thinned(_CONDITIONAL_DRAWS)
 
     def block(people: Row) -> Array:
-        terms = _marginal_terms(binary, many, people) + _conditional_terms(binary, few, people)
-        return jnp.column_stack(terms)
+        terms = _marginal_terms(binary, many, people | data.constants)
+        return jnp.column_stack(terms + _conditional_terms(binary, few, people))
 
     mean, plug_in, loo, squares, unreliable, *conditional = sum_over_people(block, data, 7)
     return (
         _dic("", mean, plug_in)
-        | _dic("conditional_", *conditional)
+        # The latents have another law in a case-control sample.
+        | ({} if "weight" in data else _dic("conditional_", *conditional))
         | {
             "elpd_loo": loo,
             "elpd_loo_se": jnp.sqrt(squares - loo**2 / data.count),
@@ -218,11 +223,13 @@ def _marginal_terms(binary: bool, form: ReducedForm, people: Row) -> list[ByPers
     # Float32 is several times quicker, and enough for a chance.
     inputs = disease[:, None], liability, found.remainder
     outcome = outcome_log_density(
-        binary, *(x.astype("float32" if binary else float) for x in inputs)
+        binary, *(x.astype("float32" if binary else float) for x in inputs), people
     )
     outcome = outcome.astype(float)
-    each = outcome + normal_log_density(biomarker[:, None] - expected, found.variance)
-    plug_in = normal_log_density(biomarker - expected.mean(axis=1), found.variance.mean())
+    weight = people.get("weight", jnp.ones_like(biomarker))
+    measured = normal_log_density(biomarker[:, None] - expected, found.variance)
+    each = outcome + weight[:, None] * measured
+    plug_in = weight * normal_log_density(biomarker - expected.mean(axis=1), found.variance.mean())
     if binary:
         plug_in += jnp.log(jnp.exp(outcome).mean(axis=1))
     else:
@@ -256,8 +263,10 @@ def _conditional_terms(binary: bool, form: ReducedForm, people: Row) -> list[ByP
     expected, liability = expectations(form, people["g"], biomarker)
     # `slope` and `curvature` are those of the outcome's log density in the liability's mean.
     if binary:
-        log_chance, slope, curvature = chance_derivatives(sign * liability, found.remainder)
-        mean = _mean_log_logistic(sign * liability, found.remainder, log_chance).mean(axis=1)
+        own, slope, curvature = with_derivatives(
+            lambda at: log_chance(at, found.remainder), sign * liability
+        )
+        mean = _mean_log_logistic(sign * liability, found.remainder, own).mean(axis=1)
         plug_in = jax.nn.log_sigmoid((sign * liability + found.remainder * slope).mean(axis=1))
         slope *= sign
     else:
@@ -272,14 +281,14 @@ def _conditional_terms(binary: bool, form: ReducedForm, people: Row) -> list[ByP
 
 
 def _mean_log_logistic(
-    mean: ByPersonAndDraw, variance: Float[Array, " draw"], log_chance: ByPersonAndDraw
+    mean: ByPersonAndDraw, variance: Float[Array, " draw"], log_total: ByPersonAndDraw
 ) -> ByPersonAndDraw:
     """E[log logistic(η)] among cases, by the trapezium rule where the integrand is not zero."""
     sd = jnp.sqrt(variance)
     low, high = (jnp.clip((end - mean) / sd, -7, 7) for end in (-_REACH, _REACH))
     start, span, first, width, shift = (
         each.astype(jnp.float32)
-        for each in (low, high - low, mean + low * sd, (high - low) * sd, log_chance)
+        for each in (low, high - low, mean + low * sd, (high - low) * sd, log_total)
     )
 
     def add(total: Array, node: np.ndarray) -> tuple[Array, None]:

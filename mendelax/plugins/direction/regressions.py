@@ -11,11 +11,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.scipy.special import logit, ndtri
-from jaxtyping import Float, Int
+from jaxtyping import Float
 
 from mendelax.genetics.regression import invert
 from mendelax.kernel.data import Data
-from mendelax.plugins.direction.likelihood import LOGISTIC_VARIANCE, chance_derivatives
+from mendelax.plugins.direction.likelihood import (
+    LOGISTIC_VARIANCE,
+    outcome_log_density,
+    with_derivatives,
+)
 
 # The liability's share of all unexplained variance bends the link from logit (0) to probit (1).
 _SHARES = (1 - np.cos((np.arange(6) + 0.5) * np.pi / 6)) / 2
@@ -48,12 +52,13 @@ class LinearRegression(NamedTuple):
     Attributes:
         factor: The Cholesky factor of the coefficients' covariance, for errors of unit variance.
         squares: The residual sum of squares.
+        people: Their number, or the sum of their weights.
     """
 
     coefficients: Coefficients
     factor: Factor
     squares: Scalar
-    people: Int[Array, ""]
+    people: Scalar
 
     @property
     def variance(self) -> Scalar:
@@ -115,16 +120,22 @@ def outcome_design(data: Data) -> DesignMatrix:
 def fit_linear(
     design: DesignMatrix, values: Float[Array, " person"], data: Data
 ) -> LinearRegression:
-    """Least squares over the real rows of `data`."""
-    covariance = invert(design.T @ design)
-    coefficients = covariance @ (values @ design)
-    squares = data.sum((values - design @ coefficients) ** 2)
-    return LinearRegression(coefficients, jnp.linalg.cholesky(covariance), squares, data.count)
+    """Least squares over the real rows of `data`, with their weights if they have any."""
+    weights = person_weights(data)
+    covariance = invert((design.T * weights) @ design)
+    coefficients = covariance @ ((weights * values) @ design)
+    squares = weights @ (values - design @ coefficients) ** 2
+    return LinearRegression(coefficients, jnp.linalg.cholesky(covariance), squares, weights.sum())
+
+
+def person_weights(data: Data) -> Float[Array, " person"]:
+    """One each, unless this is a case-control sample. The padding has none."""
+    return data.masked(data.columns.get("weight", jnp.ones(data.size)))
 
 
 def logistic_mode(design: DesignMatrix, data: Data) -> Coefficients:
-    """Coefficients about the log odds of the prevalence, by Newton's method."""
-    offset, ridge = logit(_prevalence(data)), _ridge(design, data)
+    """Coefficients about the log odds of the share of cases, by Newton's method."""
+    offset, ridge = logit(_case_share(data)), _ridge(design, data)
 
     def step(_: Array, coefficients: Array) -> Array:
         chance = jax.nn.sigmoid(design @ coefficients + offset)
@@ -151,12 +162,17 @@ def expand_binary(
     Returns:
         The expansions.
     """
-    prevalence, sign, index = _prevalence(data), 2 * data["disease"] - 1, design @ centre
+    prevalence, index = _case_share(data), design @ centre
+    if "log_oversampling" in data:
+        prevalence = jax.nn.sigmoid(logit(prevalence) - data["log_oversampling"])
 
     def at(variance: Array) -> tuple[Array, Array, Array]:
         offset, scale = _liability_units(prevalence, variance)
-        value, slope, curvature = chance_derivatives(sign * (offset + scale * index), variance)
-        return data.sum(value), (slope * sign * scale) @ design, -curvature * scale**2
+        value, slope, curvature = with_derivatives(
+            lambda mean: outcome_log_density(True, data["disease"], mean, variance, data.constants),
+            offset + scale * index,
+        )
+        return data.sum(value), (slope * scale) @ design, -curvature * scale**2
 
     values, gradients, curvatures = lax.map(at, LOGISTIC_VARIANCE * _SHARES / (1 - _SHARES))
     curvature = jnp.maximum(curvatures[jnp.abs(_SHARES - share).argmin()], 0)
@@ -175,7 +191,7 @@ def _spread(values: Float[Array, " person"], data: Data) -> Scalar:
     return jnp.sqrt(data.mean((values - data.mean(values)) ** 2))
 
 
-def _prevalence(data: Data) -> Scalar:
+def _case_share(data: Data) -> Scalar:
     return (data.sum(data["disease"]) + 0.5) / (data.count + 1)
 
 

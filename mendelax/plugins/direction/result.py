@@ -30,9 +30,10 @@ FIRST_COLUMNS = (
 
 _MOST_PRIORS_DRAWN = 60
 _ASSUMPTIONS = (
-    "The people were sampled without regard to their disease. In a case-control sample, variants "
-    "for the disease come to track the biomarker, which can pass for reverse causation.",
+    "The people were sampled without regard to their disease, or --prevalence was given. Otherwise "
+    "variants for the disease come to track the biomarker, which can pass for reverse causation.",
     "Many predictors act directly on only one of the two traits, and none on the confounder.",
+    "Ancestry is among the covariates, or is strong enough to show among the predictors.",
     "Effects are linear and run one way, and the biomarker's errors are roughly normal.",
 )
 _CRITERIA = {

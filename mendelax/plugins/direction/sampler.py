@@ -26,8 +26,8 @@ from mendelax.plugins.direction.effects import EffectMap, draw_effects, mixture_
 from mendelax.plugins.direction.likelihood import (
     effect_priors,
     has_effect,
-    log_chance,
     normal_log_density,
+    outcome_log_density,
     structural_priors,
     sum_over_people,
 )
@@ -225,12 +225,13 @@ def _binary_log_likelihood(
     coefficients = (effect_map.scale * index).at[-1].add(effect_map.offset)
     # Each person's term is good to 1e-7 in float32, and the sum is kept in float64.
     variance = effect_map.residuals.remainder.astype(jnp.float32)
-    signed = outcome_design(data) * (2 * data["disease"] - 1)[:, None]
+    columns = {"design": outcome_design(data), "disease": data["disease"].astype(jnp.float32)}
 
     def block(people: Row) -> Array:
-        return log_chance((people["signed"] @ coefficients).astype(jnp.float32), variance)
+        mean = (people["design"] @ coefficients).astype(jnp.float32)
+        return outcome_log_density(True, people["disease"][:, None], mean, variance, data.constants)
 
-    return sum_over_people(block, Data({"signed": signed}, data.mask), len(variance))
+    return sum_over_people(block, Data(columns, data.mask), len(variance))
 
 
 def _positions(density: Density, p: Parameters, key: Array) -> Float[Array, "draw dimension"]:

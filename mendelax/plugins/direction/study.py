@@ -1,12 +1,15 @@
 """People with a biomarker, a disease and predictors, and what is done to those before fitting."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
-from jaxtyping import Bool, Float, Shaped
+from jaxtyping import Bool, Float, Shaped, UInt64
+from scipy.special import logit
 
 from mendelax.errors import InputError
+from mendelax.kernel.data import DataSets
 
 MOST_PREDICTORS = 200
 MOST_GENOTYPES = 2000
@@ -23,10 +26,10 @@ class BiomarkerStudy:
 
     Attributes:
         source: What messages call it.
-        predictors: The covariates are last.
         binary: `disease` is 1 for a case and 0 for a control. Otherwise it is continuous.
         units: What one unit of `biomarker`, and of `disease`, is in the input's units.
         prevalence: The share of cases in the population, if it was stated.
+        structured: The predictors show ancestry that has not been adjusted for.
     """
 
     source: str
@@ -38,6 +41,7 @@ class BiomarkerStudy:
     binary: bool
     units: tuple[float, float] = (1.0, 1.0)
     prevalence: float | None = None
+    structured: bool = False
 
     def with_prevalence(self, prevalence: float) -> Self:
         """With the share of cases in the population."""
@@ -53,9 +57,33 @@ class BiomarkerStudy:
         return replace(self, prevalence=float(prevalence))
 
     @property
+    def weights(self) -> Float[np.ndarray, " person"] | None:
+        """To restore the prevalence. None if it is unknown, or is the sample's within chance.
+
+        They add up to the effective number of people.
+        """
+        if (prevalence := self.prevalence) is None:
+            return None
+        share, people = self.disease.mean(), len(self.disease)
+        if (share - prevalence) ** 2 < 4 * prevalence * (1 - prevalence) / people:
+            return None
+        weights = np.where(self.disease, prevalence / share, (1 - prevalence) / (1 - share))
+        return weights / (weights**2).mean()
+
+    @property
     def columns(self) -> dict[str, np.ndarray]:
         """As the model `SPIV` takes them."""
-        return {"biomarker": self.biomarker, "disease": self.disease, "g": self.predictors}
+        found = {"biomarker": self.biomarker, "disease": self.disease, "g": self.predictors}
+        return found if self.weights is None else found | {"weight": self.weights}
+
+    @property
+    def constants(self) -> dict[str, np.ndarray]:
+        """As the model `SPIV` takes them."""
+        found = {"is_covariate": self.is_covariate.astype(float)}
+        if self.weights is None:
+            return found
+        shift = logit(self.disease.mean()) - logit(self.prevalence)
+        return found | {"log_oversampling": np.asarray(shift)}
 
     def keeping(self, kept: Bool[np.ndarray, " predictor"]) -> Self:
         """With only some of the predictors."""
@@ -168,6 +196,16 @@ class BiomarkerStudy:
                     f"{names[np.abs(slopes).argmax()]}. Leave that out with --predictors.",
                     "collinear",
                 )
+
+
+def data_sets(
+    studies: Sequence[BiomarkerStudy], identities: UInt64[np.ndarray, " study"]
+) -> DataSets:
+    """Studies with equally many predictors, as the engine takes them."""
+    sets = DataSets.of([study.columns for study in studies])
+    each = [study.constants for study in studies]
+    constants = {name: np.stack([one[name] for one in each]) for name in each[0]}
+    return replace(sets, identities=identities, constants=constants)
 
 
 def _standardised(

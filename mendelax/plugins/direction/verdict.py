@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Bool, Float
 from scipy.special import logsumexp, softmax
 
-from mendelax.findings import OK, Finding, doubt
+from mendelax.findings import OK, Finding, doubt, with_doubt
 from mendelax.kernel.results import Results
 from mendelax.plugins.direction.specification import (
     CAUSAL,
@@ -18,6 +18,7 @@ from mendelax.plugins.direction.specification import (
     REVERSE,
     Sweep,
 )
+from mendelax.plugins.direction.study import BiomarkerStudy
 from mendelax.text_lists import listed
 
 UNDETERMINED = "undetermined"
@@ -30,7 +31,18 @@ IN_WORDS = {
 }
 OVERSAMPLED = "oversampling of cases could explain this link"
 _ASK = "give the disease's --prevalence in the population (in a cohort, its share of cases)"
+STRUCTURE = doubt(
+    "population-structure",
+    "unlinked predictors are correlated, as in a mix of ancestries, which can pass for a link: "
+    "name ancestry or genome-wide principal components with --covariates",
+)
+BOTH_WAYS = doubt("effects-both-ways", "effects seem to run both ways, which no model here allows")
+_SAMPLING = "oversampled-cases"
 _LEAST_Z = 2
+# Over confounding alone, for a link to count against a verdict of the other way.
+_LEAST_OPPOSING_FACTOR = 2
+# Opposite links whose product is above this are about each other's inverse.
+_INVERSE = 0.7
 
 ByFit = Float[np.ndarray, "prior model"]
 
@@ -52,10 +64,11 @@ class Comparison:
 
     Attributes:
         status, log_evidence: By prior and model.
+        hypothesis_of: Each model's.
         hypotheses: Those that have a model here.
         margins: By prior and hypothesis, its log Bayes factor over its best rival. A hypothesis
             has the mean evidence of its models.
-        sampling_doubt: Why a reverse link may be due to sampling; empty if it may not.
+        doubts: What the data show that the models do not allow for. Any bars a verdict.
     """
 
     def __init__(self, sweep: Sweep, results: Results, cohort: int = 0) -> None:
@@ -66,7 +79,8 @@ class Comparison:
         self.status = results.status[self._lanes]
         self.log_evidence = self.statistic("log_evidence")
         own = np.array([GRAPHS[model].hypothesis for model in sweep.models])
-        self.is_reverse, self.sampling_doubt = own == REVERSE, ""
+        self.hypothesis_of = own
+        self.doubts: tuple[Finding, ...] = ()
         self.hypotheses = [name for name in HYPOTHESES if name in own]
         each = [self.log_evidence[:, own == name] for name in self.hypotheses]
         pooled = np.column_stack([logsumexp(x, axis=1, b=1 / x.shape[1]) for x in each])
@@ -91,11 +105,17 @@ class Comparison:
         """Whether a parameter's 95% interval does."""
         return self.summary(parameter, "lower") * self.summary(parameter, "upper") > 0
 
-    def doubting_reverse(self, message: str) -> Self:
-        """With this as the status of the reverse models' sound fits, which bars their verdict."""
-        doubted = copy.copy(self)
-        doubted.sampling_doubt = message
-        doubted.status = np.where(self.is_reverse & (self.status == OK), message, self.status)
+    def best(self, hypothesis: str) -> int:
+        """The position of its model with the most evidence under the first prior."""
+        own = np.flatnonzero(self.hypothesis_of == hypothesis)
+        return own[self.log_evidence[0, own].argmax()]
+
+    def doubting(self, finding: Finding, *hypotheses: str) -> Self:
+        """With a doubt in the status of these hypotheses' fits."""
+        doubted, own = copy.copy(self), np.isin(self.hypothesis_of, hypotheses)
+        doubted.doubts = (*self.doubts, finding)
+        flagged = np.frompyfunc(with_doubt, 2, 1)(self.status, finding.message)
+        doubted.status = np.where(own, flagged, self.status)
         return doubted
 
     @property
@@ -119,24 +139,29 @@ class Comparison:
         if name == CONFOUNDED and not self._needs_confounder():
             reason = "but the data do not show an association that a link would leave unexplained"
             return Verdict(UNDETERMINED, f"{found}, {reason}.")
+        other = {CAUSAL: REVERSE, REVERSE: CAUSAL}.get(name)
+        if other in self.hypotheses and self.excludes_zero("w")[:, self.best(other)].all():
+            found += ". An effect the other way as well is not ruled out"
         return Verdict(name, f"{found}.")
 
     def findings(self) -> list[Finding]:
         """A doubt for each model and each message that is in the status of one of its fits."""
-        codes = self._results.codes | {self.sampling_doubt: "oversampled-cases"}
+        codes = self._results.codes | {each.message: each.code for each in self.doubts}
         found = []
         for model, statuses in zip(self.sweep.models, self.status.T, strict=True):
             for message, code in codes.items():
                 priors = [number for number, each in enumerate(statuses, 1) if message in each]
-                if message and priors:
+                if priors:
                     found.append(doubt(code, message, f"{model}, under prior {listed(priors, 5)}"))
         return found
 
     def _obstacle(self) -> str | None:
         if len(self.hypotheses) < 2:
             return "The models share one hypothesis, so nothing was compared."
-        if self.sampling_doubt:
-            return f"A reverse model finds a link, but {self.sampling_doubt}."
+        if self.doubts:
+            first = self.doubts[0]
+            lead = "A reverse model finds a link, but" if first.code == _SAMPLING else "Withheld:"
+            return f"{lead} {first.message}."
         if flagged := (self.status != OK).sum():
             return f"{flagged} of {self.status.size} fits failed their checks."
         if np.isnan(self.log_evidence).any():
@@ -165,35 +190,53 @@ def _bayes_factor_text(margin: float) -> str:
     return f"by a Bayes factor of at least {size}"
 
 
-def allowing_for_sampling(
-    found: Comparison,
-    people: Mapping[str, np.ndarray],
-    is_covariate: Bool[np.ndarray, " predictor"],
-    prevalence: float | None,
-) -> Comparison:
-    """Check whether the way people were sampled could explain a reverse link.
+def checked(found: Comparison, study: BiomarkerStudy) -> Comparison:
+    """Check for what can pass for a one-way link.
+
+    Args:
+        found: The fits.
+        study: The people that were fitted.
+
+    Returns:
+        The same fits, with a doubt if they fail a check.
+    """
+    if study.structured:
+        return found.doubting(STRUCTURE, *HYPOTHESES)
+    both_ways = _runs_both_ways(found, study)
+    claimed = both_ways or _claims_reverse_link(found)
+    if study.binary and claimed and _sampling_could_explain(found, study):
+        message = f"{OVERSAMPLED}: {_ASK}" if study.prevalence is None else OVERSAMPLED
+        return found.doubting(doubt(_SAMPLING, message), REVERSE)
+    return found.doubting(BOTH_WAYS, CAUSAL, REVERSE) if both_ways else found
+
+
+def _runs_both_ways(found: Comparison, study: BiomarkerStudy) -> bool:
+    """Whether the data need each link, although no model has both."""
+    if found.hypotheses != list(HYPOTHESES):
+        return False
+    *linked, unlinked = map(found.best, HYPOTHESES)
+    gains = found.log_evidence[:, linked] - found.log_evidence[:, [unlinked]]
+    if not (gains > np.log(_LEAST_OPPOSING_FACTOR)).all():
+        return False
+    if found.summary("w", "estimate")[0, linked].prod() < _INVERSE:
+        return True
+    # One set of instruments fits a link, or its inverse the other way. A second link would show
+    # as other predictors that act on both traits.
+    on_both = found.excludes_zero("u") & found.excludes_zero("wg") & ~study.is_covariate
+    return bool(on_both[0, linked].sum(axis=1).min() > 1)
+
+
+def _sampling_could_explain(found: Comparison, study: BiomarkerStudy) -> bool:
+    """Whether the way people were sampled could explain a reverse link.
 
     Cases carry more of the disease's variants. If their biomarker also differs, for whatever
     reason, oversampling them makes those variants track it, just as reverse causation does. The
     variants' odds ratios survive such sampling, so a causal link is not at risk in this way.
-
-    Args:
-        found: The fits.
-        people: The columns `biomarker`, `disease` (0 or 1) and `g` that were fitted.
-        is_covariate: Which predictors are never instruments.
-        prevalence: In the population, if it is known.
-
-    Returns:
-        The same fits, with a doubt if they claim a reverse link that fails the check.
     """
-    if not _claims_reverse_link(found):
-        return found
-    best = 0, np.flatnonzero(found.is_reverse)[found.log_evidence[0, found.is_reverse].argmax()]
-    direct = found.excludes_zero("u")[best]
-    z = reverse_z(people, ~direct & ~is_covariate, prevalence)
-    if z * np.sign(found.summary("w", "estimate")[best]) > _LEAST_Z:
-        return found
-    return found.doubting_reverse(f"{OVERSAMPLED}: {_ASK}" if prevalence is None else OVERSAMPLED)
+    best = 0, found.best(REVERSE)
+    instruments = ~found.excludes_zero("u")[best] & ~study.is_covariate
+    z = reverse_z(study.columns, instruments, study.prevalence)
+    return not z * np.sign(found.summary("w", "estimate")[best]) > _LEAST_Z
 
 
 def reverse_z(
@@ -222,8 +265,9 @@ def reverse_z(
 
 def _claims_reverse_link(found: Comparison) -> bool:
     """By the verdict, or by the interval of a reverse model that leads under some prior."""
-    beaten = (found.probability[:, found.is_reverse].sum(axis=1) < 0.5).all()
-    clear = found.excludes_zero("w")[:, found.is_reverse].any()
+    own = found.hypothesis_of == REVERSE
+    beaten = (found.probability[:, own].sum(axis=1) < 0.5).all()
+    clear = found.excludes_zero("w")[:, own].any()
     return found.verdict.name == REVERSE or bool(clear and not beaten)
 
 

@@ -20,6 +20,8 @@ def cohort(truth="causal", seed=0, people=PEOPLE, correlation=0.0, binary=True):
         liability -= 0.9 * x
     if truth == "reverse":
         x -= 0.6 * liability
+    if truth == "both":
+        x, liability = (x + 0.3 * liability) / 1.27, (liability - 0.9 * x) / 1.27
     disease = (rng.random(people) < expit(liability)).astype(int) if binary else liability
     predictors = {f"g{j + 1}": g[:, j] for j in range(PREDICTORS)}
     return {"biomarker": x + 0.3 * error, "disease": disease, **predictors}
@@ -48,11 +50,23 @@ def latent_grid(p, reverse, g, measured, case, liabilities):
     return x, liabilities, joint * cell
 
 
-def case_control(truth, seed=0):
+def case_control(truth, seed=0, people=PEOPLE):
     """40% cases, from a population with 5%."""
-    table, rng = cohort(truth, seed, 8 * PEOPLE, binary=False), np.random.default_rng([seed, 1])
-    order = np.argsort(-table["disease"] - rng.logistic(size=8 * PEOPLE))
-    cases = int(0.4 * PEOPLE)
-    rows = np.append(order[:cases], np.sort(order[cases:])[: PEOPLE - cases])
+    table, rng = cohort(truth, seed, 8 * people, binary=False), np.random.default_rng([seed, 1])
+    order = np.argsort(-table["disease"] - rng.logistic(size=8 * people))
+    cases = int(0.4 * people)
+    rows = np.append(order[:cases], np.sort(order[cases:])[: people - cases])
     sampled = {name: values[rows] for name, values in table.items()}
-    return sampled | {"disease": (np.arange(PEOPLE) < cases).astype(int)}
+    return sampled | {"disease": (np.arange(people) < cases).astype(int)}
+
+
+def mixed_ancestry(gaps, seed=0, people=PEOPLE):
+    """No link, and two ancestries with these gaps in allele frequency. Also who is of which."""
+    rng = np.random.default_rng(seed)
+    ancestry = rng.integers(2, size=people)
+    g = rng.binomial(2, 0.5 + np.outer(ancestry - 0.5, gaps)) - 1.0
+    z, own_x, own_y = rng.normal(size=(3, people))
+    x = g[:, :3] @ [0.9, -0.8, 0.7] + 0.5 * z + 0.5 * own_x + 1.5 * ancestry
+    liability = g[:, 3:6] @ [1.1, 1, -0.9] + z + 0.5 * own_y + 1.5 * (ancestry - 0.5)
+    traits = {"biomarker": x, "disease": (rng.random(people) < expit(liability)).astype(int)}
+    return traits | {f"g{j + 1}": values for j, values in enumerate(g.T)}, ancestry

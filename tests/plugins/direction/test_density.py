@@ -63,6 +63,17 @@ def test_one_person_matches_integrating_every_latent(model, precy):
     assert SPIV().log_likelihood(p, row) == pytest.approx(np.log(mass.sum()), abs=1e-4)
 
 
+@pytest.mark.parametrize("ratio", [0.2, 12.0, 1e4])
+@pytest.mark.parametrize("case", [0, 1])
+def test_an_oversampled_person_matches_bayes_rule(case, ratio):
+    masses = np.array([one_person("M8", 0.5, each)[2][2].sum() for each in (0, 1)])
+    sampled = masses * [1, ratio]
+    p, row, _ = one_person("M8", 0.5, case)
+    row |= {"weight": 0.3, "log_oversampling": jnp.log(ratio)}
+    expected = 0.3 * np.log(masses.sum()) + np.log(sampled[case] / sampled.sum())
+    assert SPIV().log_likelihood(p, row) == pytest.approx(expected, abs=1e-4)
+
+
 @pytest.mark.parametrize(
     ("model", "precy", "case"), [("M7", 2, 0), ("M8", 0.1, 1), ("M2", 1e-4, 1)]
 )

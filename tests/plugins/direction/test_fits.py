@@ -35,6 +35,13 @@ def test_strong_instruments_show_the_truth(truth, correlation):
     assert result.table["probability"].sum() == pytest.approx(1)
 
 
+def test_effects_both_ways_give_no_one_way_verdict():
+    result = direction(cohort("both"))
+    assert result.verdict == "undetermined" and "both ways" in result.reason
+    assert ["both ways" in status for status in result.table["status"]] == [True, True, False]
+    assert set(result.findings.filter(severity="doubt")["code"]) == {"effects-both-ways"}
+
+
 def test_idle_predictors_show_nothing():
     noise = np.random.default_rng(1).normal(size=(8, 800))
     table = cohort() | {f"g{j + 1}": values for j, values in enumerate(noise)}

@@ -39,7 +39,13 @@ def test_oversampled_cases_give_no_reverse_verdict():
 
     # Taken for a cohort, this sample is fooled.
     assert fitted(0.4).verdict == "reverse"
-    for result in (fitted(None), fitted(0.05)):
-        assert result.verdict == "undetermined" and OVERSAMPLED in result.reason
-        assert result.table.filter(model="M8")["status"][0].startswith(OVERSAMPLED)
-        assert set(result.findings.filter(severity="doubt")["code"]) == {"oversampled-cases"}
+    result = fitted(None)
+    assert result.verdict == "undetermined" and OVERSAMPLED in result.reason
+    assert result.table.filter(model="M8")["status"][0].startswith(OVERSAMPLED)
+    assert set(result.findings.filter(severity="doubt")["code"]) == {"oversampled-cases"}
+
+    corrected = fitted(0.05)
+    reverse = corrected.table.row(1, named=True)
+    assert corrected.verdict in ("confounded", "undetermined")
+    assert reverse["lower"] < 0 < reverse["upper"] and reverse["status"] == "ok"
+    assert reverse["pd"] == pytest.approx(10, abs=5) and reverse["conditional_dic"] is None

@@ -13,7 +13,10 @@ def verdict(evidence, error=0.05, flagged=(), least_confounding=0.1):
     results = SimpleNamespace(
         status=status,
         statistics={"log_evidence": np.ravel(evidence) - 5e3, "log_evidence_se": np.full(6, error)},
-        summary={"confounding": {"lower": np.full(6, least_confounding), "upper": np.ones(6)}},
+        summary={
+            "confounding": {"lower": np.full(6, least_confounding), "upper": np.ones(6)},
+            "w": {"lower": -np.ones(6), "upper": np.ones(6)},
+        },
     )
     return Comparison(DEFAULT, results).verdict.name
 
