@@ -70,16 +70,19 @@ def _show_ess(inputs, seeds, **options):
 
 
 def verdicts():
-    studies = [
-        (50, {"pleiotropy": 0}),
-        (25, {"pleiotropy": 0.25}),
-        (15, {"pleiotropy": 0, "strength": 0.2}),
-        (10, {"pleiotropy": 0, "instruments": "biomarker,disease"}),
+    flaws = [
+        {},
+        {"truth": "both", "feedback": (-0.3, 0.15)},
+        {"pleiotropy": 0.25},
+        {"strength": 0.2},
+        {"instruments": "biomarker,disease"},
+        {"ancestry": (0.01, 0.1)},
+        {"oversampling": 8, "prevalence_known": (False, True)},
     ]
-    shown = "truth pleiotropy strength instruments replicates flagged right wrong undetermined"
-    for replicates, settings in studies:
-        table = mx.simulate("direction", replicates=replicates, settings=settings).table
-        show("Verdicts", table.select(*shown.split(), "coverage").to_dicts())
+    for flaw in flaws:
+        table = mx.simulate("direction", replicates=50, settings={"pleiotropy": 0} | flaw).table
+        shown = dict.fromkeys(["truth", *flaw, "flagged", "right", "wrong", "undetermined"])
+        show(f"Verdicts: {flaw}", table.select(*shown, pl.col("^coverage$")).to_dicts())
 
 
 if __name__ == "__main__":

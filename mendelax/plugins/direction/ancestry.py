@@ -122,7 +122,8 @@ def _in_ld(covariance: Square, people: int) -> Pairs:
         close |= np.diag(np.diag(partial, 1) > least, 1)
     few = grouped(_standing_out(plain, people), _FEW)
     runs = grouped(np.triu(np.tril(plain > least, 2)), count // 2)
-    return grouped(close | few | runs, count)
+    # Ancestry makes runs too, which must not join the other groups into one.
+    return grouped(close | few, count) | grouped(close | few | runs, count // 2)
 
 
 def _ancestry_columns(study: BiomarkerStudy) -> Mask:

@@ -221,11 +221,11 @@ def _marginal_terms(binary: bool, form: ReducedForm, people: Row) -> list[ByPers
     biomarker, disease, found = people["biomarker"], people["disease"], form.residuals
     expected, liability = expectations(form, people["g"], biomarker[:, None])
     # Float32 is several times quicker, and enough for a chance.
-    inputs = disease[:, None], liability, found.remainder
-    outcome = outcome_log_density(
-        binary, *(x.astype("float32" if binary else float) for x in inputs), people
+    cases, mean, variance = (
+        each.astype("float32" if binary else float)
+        for each in (disease[:, None], liability, found.remainder)
     )
-    outcome = outcome.astype(float)
+    outcome = outcome_log_density(binary, cases, mean, variance, people).astype(float)
     weight = people.get("weight", jnp.ones_like(biomarker))
     measured = normal_log_density(biomarker[:, None] - expected, found.variance)
     each = outcome + weight[:, None] * measured

@@ -67,6 +67,7 @@ def test_a_column_of_ancestry_is_used_whether_or_not_it_is_named(name, codes):
         assert (study.names[study.is_covariate].tolist(), found) == ([name], codes)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("components", [None, 8])
 def test_without_enough_idle_predictors_the_verdict_is_withheld(components):
     table, _ = mixed_ancestry([0.4, -0.4] * 4)
