@@ -14,7 +14,6 @@ from mendelax.errors import InputError
 from mendelax.findings import Finding, note, routine
 from mendelax.genetics.formats import Format, Part
 from mendelax.io.cells import decimal_mark
-from mendelax.io.chain import Chain
 from mendelax.io.files import ends_mid_line, short_name
 from mendelax.io.gwas.checks import BINARY, TraitInfo, TraitScale, judge_traits
 from mendelax.io.gwas.reading import Facts, Hints, Reading, choose_reading, pick_a_trait, recogniser
@@ -167,33 +166,6 @@ def open_study(
         scale=verdict.scale,
         remarks=tuple(remarks),
         taken_for_ratios=verdict.as_ratios,
-    )
-
-
-def lifted(study: Study, chain: Chain) -> Study:
-    """The study on the chain's second build if it is on its first, and otherwise as it was.
-
-    Where either does not show its build, the chain is taken to be for the exposure.
-
-    Raises:
-        InputError: The study is an exposure on neither of the chain's builds.
-    """
-    is_exposure, builds = study.hints.side == "exposure", (chain.source, chain.target)
-    if not study.has("position"):
-        return study
-    if is_exposure and study.build and all(builds) and study.build not in builds:
-        raise InputError(
-            f"{study.name} is on {study.build}, but {chain}. Give a chain from that build.",
-            "wrong-chain",
-        )
-    if not (study.build == chain.source if study.build and chain.source else is_exposure):
-        return study
-    said = routine("lifted", f"{study.name}: its positions were lifted; {chain}.", study.name)
-    return replace(
-        study,
-        decoder=replace(study.decoder, chain=chain),
-        sample=chain.lift(study.sample),
-        remarks=(*study.remarks, said),
     )
 
 

@@ -8,17 +8,17 @@ from typing import Any, cast
 import polars as pl
 
 from mendelax.errors import InputError
-from mendelax.findings import Finding, Findings, note
+from mendelax.findings import Finding, Findings, note, routine
 from mendelax.genetics.formats import Format
 from mendelax.io import identity
 from mendelax.io.cells import folded
-from mendelax.io.chain import CHAIN_REMEDY, open_chain
+from mendelax.io.chain import CHAIN_REMEDY, Chain, open_chain
 from mendelax.io.fates import ALIVE, AMBIGUOUS, FILTERED, undecided, with_fate
 from mendelax.io.gwas.checks import TraitInfo, caveat_findings
 from mendelax.io.gwas.options import GwasOptions, TraitFileOptions, flag
 from mendelax.io.gwas.reading import Hints, hints_for
 from mendelax.io.gwas.scans import Region, Scan, rows_like
-from mendelax.io.gwas.study import Study, check_usable_for_mr, lifted, open_study
+from mendelax.io.gwas.study import Study, check_usable_for_mr, open_study
 from mendelax.io.harmonise import INFER_STRAND
 from mendelax.io.matching import Judge, Origin, align, compare_builds, frequency_findings
 from mendelax.io.panel import Panel
@@ -124,6 +124,33 @@ def open_studies(
                 "wrong-chain",
             )
     return with_distinct_traits(studies)
+
+
+def lifted(study: Study, chain: Chain) -> Study:
+    """The study on the chain's second build if it is on its first, and otherwise as it was.
+
+    Where either does not show its build, the chain is taken to be for the exposure.
+
+    Raises:
+        InputError: The study is an exposure on neither of the chain's builds.
+    """
+    is_exposure, builds = study.hints.side == "exposure", (chain.source, chain.target)
+    if not study.has("position"):
+        return study
+    if is_exposure and study.build and all(builds) and study.build not in builds:
+        raise InputError(
+            f"{study.name} is on {study.build}, but {chain}. Give a chain from that build.",
+            "wrong-chain",
+        )
+    if not (study.build == chain.source if study.build and chain.source else is_exposure):
+        return study
+    said = routine("lifted", f"{study.name}: its positions were lifted; {chain}.", study.name)
+    return replace(
+        study,
+        decoder=replace(study.decoder, chain=chain),
+        sample=chain.lift(study.sample),
+        remarks=(*study.remarks, said),
+    )
 
 
 def open_trait_files(

@@ -91,6 +91,7 @@ def _flag_doubtful_regions(regions: Regions, results: Results) -> None:
 
 
 def _from_files(options: ColocOptions, job: Job, run: Run) -> Regions:
+    assert options.exposure is not None
     studies = open_studies([options.exposure], options.outcome, job.options, run.formats)
     for study in studies:
         job.findings.add(*study.findings)
