@@ -164,7 +164,8 @@ def _batch_faults(fitter: Fitter, sets: DataSets) -> Iterator[str]:
         other = together.summary[name]
         error = np.hypot(own["mcse"][0], other["mcse"][2]) if "mcse" in own else 0
         scale = np.where(np.isnan(own["se"][0]), 1e-3 * np.abs(own["estimate"][0]), own["se"][0])
-        allowed = 5 * np.nan_to_num(error) + 1e-3 * scale
+        # A quantity that the model fixes has no spread, but its weighted mean is still rounded.
+        allowed = 5 * np.nan_to_num(error) + 1e-3 * scale + 1e-12 * np.abs(own["estimate"][0])
         if not (np.abs(own["estimate"][0] - other["estimate"][2]) <= allowed).all():
             yield f"batch: {name} differs between a single fit and a batched one, or is NaN"
 
