@@ -127,8 +127,19 @@ class Format:
 
     def parts(self, role: str) -> list[Part]:
         """Where a role may be, best first."""
-        given = self.columns.get(role, ())
-        parts = []
-        for one in given if isinstance(given, tuple) else (given,):
-            parts += [one] if isinstance(one, Part) else [Part(name) for name in one.split("|")]
+        return list(self._parts.get(role, ()))
+
+    @functools.cached_property
+    def _parts(self) -> dict[str, list[Part]]:
+        parts: dict[str, list[Part]] = {role: [] for role in self.columns}
+        for role, given in self.columns.items():
+            for one in given if isinstance(given, tuple) else (given,):
+                parts[role] += [one] if isinstance(one, Part) else map(Part, one.split("|"))
         return parts
+
+    @functools.cached_property
+    def column_keys(self) -> frozenset[str]:
+        """The `column_key` of every column that it mentions."""
+        names = [name for choice in self.signature for name in choice.split("|")]
+        names += [part.column for parts in self._parts.values() for part in parts]
+        return frozenset(map(column_key, names))

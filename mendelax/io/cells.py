@@ -58,7 +58,9 @@ def decimal_mark(frame: pl.DataFrame) -> str | None:
     columns = frame.head(1000).select(pl.col(pl.String)).get_columns()[:200]
     if not columns:
         return None
-    cells = pl.concat(columns)
+    cells = pl.concat(columns, rechunk=True)
+    if not cells.str.contains("[.,]").any():
+        return None
     cells = cells.filter(~cells.str.contains(_EITHER_WAY))
     points, commas = (
         cells.str.contains(rf"^[-+−]?\d*[{mark}]\d+([eE][-+]?\d+)?$").sum() for mark in ".,"
@@ -116,7 +118,9 @@ def parse_numbers(column: pl.Series, mark: str | None) -> tuple[pl.Series, int |
     cell = label(pl.col("cell"))
     value = plain_spelling(cell, mark).cast(pl.Float64, strict=False)
     cells = text.gather(rows).to_frame("cell").lazy()
-    read = cells.select(value=value, bad=cell.is_not_null() & value.is_null()).collect()
+    read = cells.select(value=value, bad=cell.is_not_null() & value.is_null()).collect(
+        engine="in-memory"
+    )
     bad = rows.filter(read["bad"])
     return values.scatter(rows, read["value"]).fill_nan(None), bad[0] if len(bad) else None
 

@@ -180,10 +180,12 @@ def _open_bytes(file: Path, part: str | None) -> Iterator[IO[bytes]]:
 @functools.lru_cache(maxsize=256)
 def _encoding(file: Path, part: str | None, version: tuple[int, ...]) -> str:
     """The encoding of a file's start. `version` keeps a changed file out of the cache."""
-    from charset_normalizer import from_bytes
-
     with _open_bytes(file, part) as stream:
         start = stream.read(_BYTES_FOR_ENCODING)
+    if start.isascii():
+        return "utf_8_sig"
+    from charset_normalizer import from_bytes
+
     if len(start) == _BYTES_FOR_ENCODING:
         # End at a line, not inside a character. In UTF-16 a zero byte follows the line end.
         start = start[: start.rfind(b"\n") + 1 or None]

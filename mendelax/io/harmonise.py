@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from mendelax.io.fates import AMBIGUOUS, MISMATCHED, undecided, with_fate
+from mendelax.io.fates import AMBIGUOUS, MISMATCHED, settling, undecided
 
 TRUST_LETTERS, INFER_STRAND, DROP_PALINDROMES = 1, 2, 3
 UNCLEAR_WITHIN = 0.08
@@ -46,7 +46,7 @@ def harmonise(rows: pl.DataFrame, action: int, by: Sequence[str] = ()) -> pl.Dat
             other_strand=pl.col("other_strand") | reverse.fill_null(False),
         )
         .drop("_e1", "_o1", "_e2", "_o2", "_opposite")
-        .collect()
+        .collect(engine="in-memory")
     )
 
 
@@ -144,7 +144,7 @@ def _with_fates(rows: pl.LazyFrame, action: int) -> pl.LazyFrame:
         for end in ("", "_2")
     ]
     mismatch = pl.format("alleles {} against {}", *pairs)
-    rows = with_fate(rows, pl.col("letter_sign").is_null(), MISMATCHED, mismatch)
-    for condition, reason in doubts:
-        rows = with_fate(rows, condition, AMBIGUOUS, reason)
-    return rows
+    rules = [(condition, AMBIGUOUS, reason) for condition, reason in doubts]
+    return rows.with_columns(
+        settling([(pl.col("letter_sign").is_null(), MISMATCHED, mismatch), *rules])
+    )

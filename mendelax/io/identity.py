@@ -93,7 +93,7 @@ def among(wanted: pl.Series) -> Callable[[pl.Series], pl.Series]:
 
     def test(values: pl.Series) -> pl.Series:
         own = values.hash().to_numpy()
-        found = possible[own & mask]
+        found = possible.take((own & mask).view(np.int64))
         own = own[found]
         found[found] = hashes.take(np.searchsorted(hashes, own), mode="clip") == own
         return pl.Series(found)

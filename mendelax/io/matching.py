@@ -104,7 +104,7 @@ def _keyed(rows: pl.DataFrame, by_position: bool, own_source: bool, side: pl.Exp
     hashed = pl.col(on[0]).hash()
     for seed, number in enumerate([*on[1:], *["source"] * own_source], start=1):
         hashed ^= pl.col(number).cast(pl.Int64).hash(seed)
-    keyed = query.select("at", side=side, hash=hashed).collect()
+    keyed = query.select("at", side=side, hash=hashed).collect(engine="in-memory")
     if len(keyed) - keyed["hash"].n_unique() >= _MOST_SHARING:
         keyed = keyed.filter(pl.len().over("hash", "side") <= _MOST_SHARING)
     return keyed.select("at", "hash")
@@ -317,7 +317,7 @@ def align(
             beta=pl.when(ALIVE).then(pl.col("beta_2") * pl.col("sign")),
             eaf=pl.when(ALIVE).then(aligned_frequency(pl.col("eaf_2"), pl.col("sign"))),
         )
-        .collect()
+        .collect(engine="in-memory")
     )
 
 

@@ -113,6 +113,13 @@ class Table:
         """The first few thousand rows."""
         return self._sample
 
+    @property
+    def is_short(self) -> bool:
+        """Whether the `sample` is known to hold all of its rows."""
+        if self.typed is not None:
+            return len(self._sample) < _SAMPLE_ROWS
+        return len(self._start) <= 1 and not _is_long(self._start)
+
     def check_no_subheadings(self) -> None:
         """Refuse a table of variants with titles between its first rows. They may name traits."""
         if self._start:
@@ -162,6 +169,9 @@ class Table:
 
     def _frames(self, rows: pl.LazyFrame) -> Iterator[pl.DataFrame]:
         with _reading(self.name):
+            if self.is_short:
+                yield from self._sample.iter_slices(_PARQUET_ROWS)
+                return
             if self.path is None:
                 # A user's query is run once, rather than once for each slice.
                 yield from rows.collect().iter_slices(_PARQUET_ROWS)
@@ -181,8 +191,7 @@ class Table:
     def _filtered(self, rows: text.Rows, row_filter: RowFilter | None) -> Batch:
         names = self.names
         if row_filter is None:
-            frame = rows.parse(names, names)
-            frame = frame.filter(self._is_data(frame) & ~pl.all_horizontal(pl.all().is_null()))
+            frame = self._data_rows(rows.parse(names, names))
             return Batch(frame, len(frame))
         keys = rows.parse(names, list(dict.fromkeys(row_filter.columns)), row_filter.numbers)
         wanted = row_filter.wanted(keys).fill_null(False).to_numpy()
@@ -190,14 +199,16 @@ class Table:
         empty = pl.DataFrame(schema=dict.fromkeys(names, pl.String))
         return Batch(empty if picked is None else picked, len(keys))
 
-    def _is_data(self, frame: pl.DataFrame) -> pl.Expr:
-        """False for the header again, as in files joined end to end."""
+    def _data_rows(self, frame: pl.DataFrame) -> pl.DataFrame:
+        """Without blank rows, and without the header again, as in files joined end to end."""
         written = dict(zip(self.names, self.written, strict=True))
         named = [name for name in frame.columns if written[name]][-2:]
-        if not named:
-            return pl.lit(True)
-        spellings = [pl.col(name).is_in([written[name], f"#{written[name]}"]) for name in named]
-        return ~pl.all_horizontal(spellings).fill_null(False)
+        if named and frame[named[0]].str.ends_with(written[named[0]]).any():
+            spellings = [pl.col(name).is_in([written[name], f"#{written[name]}"]) for name in named]
+            frame = frame.filter(~pl.all_horizontal(spellings).fill_null(False))
+        if all(column.has_nulls() for column in frame):
+            frame = frame.filter(~pl.all_horizontal(pl.all().is_null()))
+        return frame
 
 
 def _is_long(start: Sequence[text.Block]) -> bool:
@@ -240,6 +251,10 @@ def _typed(name: str, frame: pl.LazyFrame, path: Path | None = None) -> Table:
     schema = frame.collect_schema()
     written = tuple(column for column, kind in schema.items() if not kind.is_nested())
     names = Table(name, written).names
+    if list(names) == schema.names() and not {pl.Duration, pl.Binary} & set(
+        map(type, schema.dtypes())
+    ):
+        return Table(name, written, path, typed=frame)
     index = schema.names().index
     columns = [
         _plain(pl.nth(index(old)), schema[old]).alias(new)

@@ -219,6 +219,8 @@ class Rows:
         if not self.data:
             return pl.DataFrame(schema=dict.fromkeys(columns, pl.String))
         quoted = b'"' in self.data
+        # Looking for NA in every cell adds a third to the cost.
+        missing = dict.fromkeys(numbers, "NA") if numbers and b"N" in self.data else None
         try:
             frame = pl.read_csv(
                 self.data,
@@ -226,7 +228,7 @@ class Rows:
                 separator=self.separator,
                 quote_char='"' if quoted else None,
                 schema={name: pl.Float64 if name in numbers else pl.String for name in names},
-                null_values=dict.fromkeys(numbers, "NA") or None,
+                null_values=missing,
                 columns=sorted(map(names.index, columns)) if len(columns) < len(names) else None,
             )
         except (pl.exceptions.SchemaError, pl.exceptions.ComputeError) as error:
@@ -241,7 +243,9 @@ class Rows:
 
     def only(self, wanted: np.ndarray) -> "Rows":
         """The lines marked True."""
-        ends = np.flatnonzero(np.frombuffer(self.data, np.uint8) == _NEWLINE) + 1
+        ends = np.concatenate(
+            [np.flatnonzero(piece == _NEWLINE) + (at + 1) for at, piece in _pieces(self.data)]
+        )
         if len(ends) != len(wanted):
             raise pl.exceptions.ComputeError("a quoted cell spans several lines")
         lines = np.flatnonzero(wanted)
@@ -284,11 +288,14 @@ def _has_comment(data: bytes) -> bool:
     return bool((array[np.flatnonzero(array == ord("#")) - 1] == _NEWLINE).any())
 
 
-def _is_regular(data: bytes, separator: str, width: int) -> bool:
+def _pieces(data: bytes) -> Iterator[tuple[int, np.ndarray]]:
     array = np.frombuffer(data, np.uint8)
+    return ((start, array[start : start + _PIECE]) for start in range(0, len(array), _PIECE))
+
+
+def _is_regular(data: bytes, separator: str, width: int) -> bool:
     lines = separators = 0
-    for start in range(0, len(array), _PIECE):
-        piece = array[start : start + _PIECE]
+    for _, piece in _pieces(data):
         lines += int(np.count_nonzero(piece == _NEWLINE))
         separators += int(np.count_nonzero(piece == ord(separator)))
     return separators == lines * (width - 1)

@@ -33,6 +33,7 @@ _LEAST_MAF = 0.01
 _PAIRS_AT_ONCE = 2**14
 _RANK, _LAST_RANK = "mendelax:rank", 2**64 - 1
 _SCHEMA = pl.Schema({"name": pl.UInt64, "place": pl.UInt64, "block": pl.UInt8, "z": pl.Float32})
+NO_SAMPLE = _SCHEMA.to_frame()
 
 
 class BackgroundSampler:
@@ -44,7 +45,7 @@ class BackgroundSampler:
 
     def __init__(self, study: Study) -> None:
         self._study, self.roles = study, study.decoder.place_roles
-        self._limit = min(_LAST_RANK * SAMPLE_SIZE // _fewest_rows(study), _LAST_RANK)
+        self._limit = _first_limit(study)
         self._held: list[pl.DataFrame] = []
 
     def test(self, raw: pl.DataFrame) -> pl.Series:
@@ -65,13 +66,13 @@ class BackgroundSampler:
             that is A or T. There are no rows if the study cannot show an overlap.
         """
         if sum(map(len, self._held)) < FEWEST_VARIANTS:
-            return _SCHEMA.to_frame()
+            return NO_SAMPLE
         raw = self._trim()
         try:
             rows = self._study.decoder.standard(raw.drop(_RANK))
         except InputError:
             # A faulty row that no instrument depends on must not stop the run.
-            return _SCHEMA.to_frame()
+            return NO_SAMPLE
         return _signed_z_scores(rows.with_columns(rank=raw[_RANK]))
 
     def _trim(self) -> pl.DataFrame:
@@ -93,13 +94,20 @@ class BackgroundSampler:
         return ranks
 
 
-def _fewest_rows(study: Study) -> int:
+def _first_limit(study: Study) -> int:
     """A safe guess from the file's size, which spares parsing rows that would later be dropped."""
     if study.table.path is None or study.table.typed is not None:
-        return 1
+        return _LAST_RANK
     head = study.raw_sample.head(100)
     row_bytes = len(head.write_csv(include_header=False)) / max(len(head), 1)
-    return int(file_behind(study.table.path).stat().st_size / (1.5 * row_bytes + 1)) + 1
+    fewest_rows = int(file_behind(study.table.path).stat().st_size / (1.5 * row_bytes + 1)) + 1
+    share, first = min(SAMPLE_SIZE / fewest_rows, 1), study.table.sample()
+    keys = [*study.decoder.parts(first, "id"), *study.decoder.parts(first, "position")]
+    # A row with both an id and a position of its own has two chances, unless other traits' rows
+    # take up some of the file.
+    if sum(key.n_unique() > 0.9 * len(first) for key in keys) > 1 and study.hints.trait is None:
+        share = 1 - (1 - share) ** 0.5
+    return min(int(_LAST_RANK * share), _LAST_RANK)
 
 
 def _signed_z_scores(rows: pl.DataFrame) -> pl.DataFrame:
@@ -112,7 +120,7 @@ def _signed_z_scores(rows: pl.DataFrame) -> pl.DataFrame:
     rows = rows.filter(ALIVE, forward | backward, common, pl.col("z").is_finite())
     megabases = rows.select("chromosome", pl.col("position") // 1_000_000).drop_nulls()
     if len(megabases) and megabases.n_unique() < _FEWEST_MEGABASES:
-        return _SCHEMA.to_frame()
+        return NO_SAMPLE
     name, place = (
         pl.col("names").list.first(),
         pl.concat_str("chromosome", "position", separator=":"),
@@ -189,7 +197,10 @@ def estimate_overlaps(
     for start in range(0, len(exposures), step):
         some = exposures[start : start + step]
         own, enough = found[:, start : start + step], np.zeros((len(some), len(outcomes)))
+        most = np.minimum.outer(_sizes(some), _sizes(outcomes))
         for key in ("name", "place"):
+            if (most < np.maximum(2 * enough, FEWEST_VARIANTS)).all():
+                break
             x, y, blocks = _aligned(some, outcomes, key)
             shared = np.isfinite(x).astype(np.float32) @ np.isfinite(y).astype(np.float32).T
             if (better := shared >= np.maximum(2 * enough, FEWEST_VARIANTS)).any():
@@ -198,16 +209,20 @@ def estimate_overlaps(
     return Overlaps(*found)
 
 
+def _sizes(samples: Sequence[pl.DataFrame | None]) -> list[int]:
+    return [0 if sample is None else len(sample) for sample in samples]
+
+
 def _aligned(
     exposures: Sequence[pl.DataFrame | None], outcomes: Sequence[pl.DataFrame | None], key: str
 ) -> tuple[np.ndarray, np.ndarray, Int[np.ndarray, " variant"]]:
     """Both sides' z-scores as (study, variant), over the keys that both have, and their blocks."""
-    none, distinct = _SCHEMA.to_frame(), pl.col(key).is_not_null() & pl.col(key).is_unique()
+    distinct = pl.col(key).is_not_null() & pl.col(key).is_unique()
     sides = [
-        [none if sample is None else sample.filter(distinct) for sample in side]
+        [NO_SAMPLE if sample is None else sample.filter(distinct) for sample in side]
         for side in (exposures, outcomes)
     ]
-    ours, theirs = (pl.concat([none, *side]) for side in sides)
+    ours, theirs = (pl.concat([NO_SAMPLE, *side]) for side in sides)
     variants = ours.unique(key, keep="first").join(theirs, on=key, how="semi").sort(key)
     columns = variants.select(key).with_row_index("column")
     x, y = (np.full((len(side), len(variants)), np.nan, np.float32) for side in sides)

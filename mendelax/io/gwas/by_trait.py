@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import polars as pl
@@ -91,14 +92,18 @@ class ByTrait:
     def groups(self) -> Iterator[tuple[range, pl.DataFrame]]:
         """The numbers of some traits, and their rows."""
         if len(self.labels) == 1:
-            pieces = [*self._stored.pieces(0), *self._stored.pieces(_UNNAMED)]
-            yield range(1), self.named(pl.concat([self._no_rows, *pieces], rechunk=True))
+            yield range(1), self._only_group
             return
         for start in range(0, len(self.labels), self.size):
             if start % self._batch_size == 0:
                 stored = self._in_groups(start // self._batch_size)
             number, traits = start // self.size, range(len(self.labels))[start : start + self.size]
             yield traits, pl.concat([self._no_rows, *stored.pieces(number)], rechunk=True)
+
+    @cached_property
+    def _only_group(self) -> pl.DataFrame:
+        pieces = [*self._stored.pieces(0), *self._stored.pieces(_UNNAMED)]
+        return self.named(pl.concat([self._no_rows, *pieces], rechunk=True))
 
     def _in_groups(self, batch: int) -> FramesOnDisk:
         if self._batch_size == self.size:

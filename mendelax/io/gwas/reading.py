@@ -117,16 +117,9 @@ def _column_roles(columns: Mapping[str, str] | str, side: str) -> Mapping[str, s
 
 def recogniser(formats: Mapping[str, Format], hints: Hints) -> Recognise:
     """Knows every column name that a format or the user mentions."""
-
-    @functools.cache
-    def keys() -> set[str]:
-        names = set(hints.columns.values())
-        for declared in formats.values():
-            names.update(name for choice in declared.signature for name in choice.split("|"))
-            names.update(part.column for role in declared.columns for part in declared.parts(role))
-        return {column_key(name) for name in names} - {""}
-
-    return lambda key: key in keys()
+    keys = set(map(column_key, hints.columns.values()))
+    keys = keys.union(*(declared.column_keys for declared in formats.values())) - {""}
+    return keys.__contains__
 
 
 def choose_reading(table: Table, formats: Mapping[str, Format], hints: Hints) -> Reading:
@@ -169,10 +162,16 @@ def _fits(declared: Format, table: Table) -> bool:
 def _present(table: Table, choice: str) -> list[str]:
     """The table's columns among `a|b`, in that order."""
     found: list[str] = []
-    for name in filter(None, choice.split("|")):
-        filled = _filled(table, name) if _PLACEHOLDER.search(name) else None
-        found += table.matching(column_key(name)) if filled is None else filled
-    return list(dict.fromkeys(found))
+    for name, key in _alternatives(choice):
+        found += _filled(table, name) if key is None else table.matching(key)
+    return list(dict.fromkeys(found)) if found else found
+
+
+@functools.lru_cache(maxsize=4096)
+def _alternatives(choice: str) -> list[tuple[str, str | None]]:
+    """The names in `a|b`, each with its `column_key` unless it has a placeholder."""
+    names = filter(None, choice.split("|"))
+    return [(name, None if _PLACEHOLDER.search(name) else column_key(name)) for name in names]
 
 
 def _filled(table: Table, name: str) -> dict[str, str]:

@@ -40,6 +40,8 @@ _MEASURES = (
     *("stated_log_p", "p_is_bound", "maf", "n"),
 )
 _EFFECTIVE_N = pl.coalesce("effective_n", 2 * pl.col("half_effective_n"))
+# With fewer rows, handing columns to other threads costs more than computing them.
+_FEW_ROWS = 10_000
 _BOUND_MARKS = "<≤= "
 _NO_TEXT, _NO_NUMBER = pl.Series(dtype=pl.String), pl.Series(dtype=pl.Float64)
 
@@ -99,8 +101,10 @@ class Decoder:
                 )
         eligible = pl.Series(np.ones(len(raw), bool))
         for column, values in self.reading.keep.items():
+            if ((cells := raw[column].cast(pl.String)) == values[0]).all():
+                continue
             spellings = [form for v in (*values, ".", "NA") for form in (v, v.lower(), v.title())]
-            eligible &= raw[column].cast(pl.String).is_in(spellings).fill_null(True)
+            eligible &= cells.is_in(spellings).fill_null(True)
         return eligible
 
     def of_trait(self, raw: pl.DataFrame, trait: str) -> pl.Series:
@@ -134,10 +138,8 @@ class Decoder:
         named = both["trait"].count() + both["trait_id"].count()
         source = pl.struct(TRAIT_ROLES).hash() if named else pl.lit(0)
         measured = with_statistics(both.with_columns(source=source), thorough).tail(len(rows))
-        query = rows.with_columns(measured.drop("source")).lazy()
-        for step in _finishing(self.divisor):
-            query = query.with_columns(step)
-        rows = query.with_columns(own_position="position").select(STANDARD).collect()
+        columns = rows.to_dict() | measured.to_dict() | {"own_position": rows["position"]}
+        rows = _after(pl.DataFrame(columns), _finishing(self.divisor))[list(STANDARD)]
         return self.chain.lift(rows) if self.chain else rows
 
     @property
@@ -178,13 +180,9 @@ class Decoder:
         # Many files use a column called INFO for free text.
         numbers["info"] = self.lenient(raw, "info")
         numbers["stated_log_p"], numbers["p_is_bound"] = self._p_values(raw, rows["variant"])
-        query = rows.hstack([values.alias(name) for name, values in numbers.items()]).lazy()
-        for step in (
-            *_placing(plain, self.facts.zero_based, self.reading.format.chromosome_25),
-            *_counting(self.facts),
-        ):
-            query = query.with_columns(step)
-        return query.collect()
+        rows = rows.hstack([values.alias(name) for name, values in numbers.items()])
+        placing = _placing(plain, self.facts.zero_based, self.reading.format.chromosome_25)
+        return _after(rows, [*placing, *_counting(self.facts)])
 
     def _part(self, raw: pl.DataFrame, part: Part) -> pl.Series:
         cells = raw[part.column]
@@ -291,6 +289,12 @@ def _written_as(column: str, values: tuple[str, ...]) -> pl.Expr:
     # pandas writes a column of codes as floats if one is missing.
     text = pl.col(column).cast(pl.String).str.strip_suffix(".0").str.to_uppercase()
     return text.is_in([value.upper() for value in values])
+
+
+def _after(rows: pl.DataFrame, steps: list[Step]) -> pl.DataFrame:
+    for step in steps:
+        rows = rows.with_columns_seq(step) if len(rows) < _FEW_ROWS else rows.with_columns(step)
+    return rows
 
 
 def _step(**columns: pl.Expr) -> Step:

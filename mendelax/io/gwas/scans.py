@@ -12,9 +12,10 @@ import polars as pl
 
 from mendelax.errors import InputError
 from mendelax.genetics.formats import Part
+from mendelax.genetics.overlap import FEWEST_VARIANTS
 from mendelax.genetics.p_values import z_of
 from mendelax.io import identity
-from mendelax.io.gwas.background import BackgroundSampler
+from mendelax.io.gwas.background import NO_SAMPLE, BackgroundSampler
 from mendelax.io.gwas.reading import pick_a_trait
 from mendelax.io.gwas.rows import P_ROLES, SIZE_ROLES, TRAIT_ROLES
 from mendelax.io.gwas.statistics import FROM_INTERVAL, FROM_RATIO, STATED
@@ -277,7 +278,9 @@ class Pass:
         self.fingerprints: list[pl.Series] | None = [] if remember else None
         self.traits: set[tuple[str | None, ...]] = set()
         self.trait_columns = study.reading.columns(TRAIT_ROLES)
-        self._sampler = BackgroundSampler(study) if background else None
+        too_short = study.table.is_short and len(study.table.sample()) < FEWEST_VARIANTS
+        self._sampler = BackgroundSampler(study) if background and not too_short else None
+        self._no_sample = NO_SAMPLE if background else None
 
     def run(self, pick: Pick, most: int = MOST_PICKED) -> Scan | None:
         """The rows picked, or None as soon as there prove to be more than `most`."""
@@ -317,7 +320,7 @@ class Pass:
 
     def background(self) -> pl.DataFrame | None:
         """A sample of all the variants seen, if that was asked for."""
-        return self._sampler.sample() if self._sampler else None
+        return self._sampler.sample() if self._sampler else self._no_sample
 
     def also_elsewhere(self, picked: pl.Series) -> pl.Series:
         """Those of the picked rows' fingerprints that a row which was not picked has too."""

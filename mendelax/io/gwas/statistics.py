@@ -223,7 +223,7 @@ class _Statistics:
             pl.Series([*_WAYS, None]),
             pl.Series([None, ROUGH_ERROR, CONTRADICTORY, P_DENIES_EFFECT]),
         )
-        return self.rows.with_columns(
+        return self.rows.with_columns_seq(
             *(pl.Series(name, values, nan_to_null=True) for name, values in columns.items()),
             se_from=ways.gather(np.where(np.isnan(self.se), len(_WAYS), self.way)),
             caveat=caveats.gather(np.select([denied, self.contradictory], [3, 2], self.rough)),

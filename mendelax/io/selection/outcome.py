@@ -105,7 +105,9 @@ def aligned_instruments(
         query = rows.lazy().with_columns(
             instrument=ALIVE, **{name: pl.lit(None, kind) for name, kind in PROXY_COLUMNS.items()}
         )
-        rows = with_fate(query, pl.lit(True), pl.col("fate_y"), pl.col("reason_y")).collect()
+        rows = with_fate(query, pl.lit(True), pl.col("fate_y"), pl.col("reason_y")).collect(
+            engine="in-memory"
+        )
         return with_proxies(rows, proxies, found, job.panel, job) if job.panel else rows
 
     aligned = found.aligned(wanted, origins, job.options.harmonise_action, job)
