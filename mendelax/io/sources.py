@@ -128,7 +128,7 @@ class Table:
             # A sheet that was read into a frame keeps its subheadings, as rows.
             lines = self.sample().write_csv(separator="\t", include_header=False)
             layout = Layout("\t", self.written, ())
-            text.Block(Path(self.name), layout, lines, 0).check_no_subheadings()
+            text.Block(Path(self.name), layout, lines.encode(), 0).check_no_subheadings()
 
     def _has_lone_cells(self) -> bool:
         filled = pl.sum_horizontal(pl.all().is_not_null())

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import IO
 
@@ -96,18 +97,22 @@ def _line(stream: IO[str], path: Path) -> str:
 
 @dataclass(frozen=True)
 class Block:
-    """Some whole lines of a file, not yet parsed. `start` counts the characters above them."""
+    """Some whole lines of a file, in UTF-8, not yet parsed. `start` counts the characters above."""
 
     path: Path
     layout: Layout
-    text: str
+    data: bytes
     start: int
+
+    @cached_property
+    def text(self) -> str:
+        return self.data.decode()
 
     def rows(self) -> "Rows":
         """The lines as rows of equal width; the quick way if they already are."""
         separator, width = self.layout.separator, len(self.layout.names)
-        data = self.text.encode()
-        padded = not self.text.isascii() or (separator != " " and b" " in data)
+        data = self.data
+        padded = not data.isascii() or (separator != " " and b" " in data)
         if data.endswith(b"\n") and width > 1 and not _has_comment(data):
             if _is_regular(data, separator, width):
                 return Rows(self, data, separator, padded)
@@ -126,7 +131,7 @@ class Block:
     def check_one_table(self) -> None:
         """Refuse the header again under a new title. Alone, it only joins two parts of a table."""
         name = max(self.layout.names, key=len)
-        titled_or_small = self.layout.preamble or len(self.text) < _LONGEST_HANDMADE
+        titled_or_small = self.layout.preamble or len(self.data) < _LONGEST_HANDMADE
         at = self.text.find(name) if name and titled_or_small else -1
         while at >= 0:
             start, end = self.text.rfind("\n", 0, at) + 1, self.text.find("\n", at)
@@ -262,13 +267,14 @@ def blocks(path: Path, layout: Layout, size: int = BLOCK_CHARACTERS) -> Iterator
     with open_text(path) as stream:
         start = sum(len(stream.readline()) for _ in range(len(layout.preamble) + layout.headed))
         pieces, piece = range(max(size // _PIECE, 1)), min(size, _PIECE)
-        while text := "".join([*(stream.read(piece) for _ in pieces), _line(stream, path)]):
-            if not text.endswith("\n") and (end := text.rfind("\n") + 1):
-                # An unfinished last line is checked alone, so that the rest stays quick.
-                yield Block(path, layout, text[:end], start)
-                text, start = text[end:], start + end
-            yield Block(path, layout, text, start)
-            start += len(text)
+        while data := b"".join(
+            [*(stream.read(piece).encode() for _ in pieces), _line(stream, path).encode()]
+        ):
+            end = data.rfind(b"\n") + 1
+            # An unfinished last line is checked alone, so that the rest stays quick.
+            for part in filter(None, (data[:end], data[end:])):
+                yield Block(path, layout, part, start)
+                start += len(part if part.isascii() else part.decode())
 
 
 def _without_digits(cell: str) -> str:

@@ -55,7 +55,7 @@ class BackgroundSampler:
     def add(self, raw: pl.DataFrame) -> None:
         """Offer rows, with all of the file's columns."""
         self._held.append(raw.with_columns(pl.Series(_RANK, self._ranks(raw))))
-        if sum(map(len, self._held)) > 1.3 * SAMPLE_SIZE:
+        if sum(map(len, self._held)) > 1.6 * SAMPLE_SIZE:
             self._trim()
 
     def sample(self) -> pl.DataFrame:
@@ -117,20 +117,22 @@ def _signed_z_scores(rows: pl.DataFrame) -> pl.DataFrame:
     forward = effect.is_in(weak) & other.is_in(strong).fill_null(True)
     backward = effect.is_in(strong) & other.is_in(weak).fill_null(True)
     common = (pl.col("maf") >= _LEAST_MAF).fill_null(True)
-    rows = rows.filter(ALIVE, forward | backward, common, pl.col("z").is_finite())
+    usable = ALIVE & (forward | backward) & common & pl.col("z").is_finite()
+    rows = rows.select(
+        *("rank", "chromosome", "position"),
+        name=pl.col("names").list.first(),
+        z=pl.when(forward).then("z").otherwise(-pl.col("z")),
+    ).filter(rows.select(usable).to_series())
     megabases = rows.select("chromosome", pl.col("position") // 1_000_000).drop_nulls()
     if len(megabases) and megabases.n_unique() < _FEWEST_MEGABASES:
         return NO_SAMPLE
-    name, place = (
-        pl.col("names").list.first(),
-        pl.concat_str("chromosome", "position", separator=":"),
-    )
+    name, place = pl.col("name"), pl.concat_str("chromosome", "position", separator=":")
     rows = rows.sort("chromosome", "position", maintain_order=True).select(
         "rank",
         name=pl.when(name.is_not_null()).then(name.hash()),
         place=pl.when(place.is_not_null()).then(place.hash()),
         block=pl.int_range(pl.len()) * BLOCKS // pl.len(),
-        z=pl.when(forward).then("z").otherwise(-pl.col("z")),
+        z="z",
     )
     return rows.sort("rank", maintain_order=True).drop("rank").cast(_SCHEMA)
 
