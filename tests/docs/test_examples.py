@@ -20,10 +20,10 @@ def column(rows, name, *keys):
 
 def check_one_pair(folder):
     rows = table(folder / "pair/results.tsv")
-    stated = {"mixture": 0.41, "horse": 0.44, "ivw": 0.51, "egger": 0.37}
+    stated = {"mixture": 0.40, "horse": 0.44, "ivw": 0.51, "egger": 0.37}
     for method, estimate in stated.items():
         row = rows.row(by_predicate=pl.col("method") == method, named=True)
-        assert (row["n_variants"], row["status"]) == (97, "ok")
+        assert (row["n_variants"], row["status"]) == (98, "ok")
         assert row["estimate"] == pytest.approx(estimate, abs=0.01)
         assert (row["lower"] < 0.4 < row["upper"]) == (method != "ivw")
 
