@@ -13,10 +13,10 @@ from mendelax.genetics.instruments import Pairs
 from mendelax.io.cells import LOG_ODDS
 from mendelax.io.fates import AMBIGUOUS
 from mendelax.io.gwas.checks import BINARY, TraitInfo, check_traits
+from mendelax.io.gwas.matching import Origin, frequency_findings
 from mendelax.io.gwas.options import GwasOptions
 from mendelax.io.harmonise import INFER_STRAND, LARGE_FREQUENCY_GAP, TRUST_LETTERS, harmonise
 from mendelax.io.ld_matrix import with_ld
-from mendelax.io.matching import Origin, frequency_findings
 from mendelax.io.wide_table import WideTable, read_wide_table
 from mendelax.options import TableSource
 from mendelax.text_lists import listed

@@ -7,9 +7,9 @@ import polars as pl
 
 from mendelax.io.fates import ALIVE
 from mendelax.io.genotypes import MISSING
+from mendelax.io.gwas.matching import IDENTITY
 from mendelax.io.harmonise import is_palindrome
 from mendelax.io.ld_matrix import check_size
-from mendelax.io.matching import IDENTITY
 from mendelax.io.panel import Panel, identified
 
 COMMONEST_PALINDROME = 0.3

@@ -12,8 +12,8 @@ from mendelax.errors import InputError
 from mendelax.io import identity
 from mendelax.io.cells import label
 from mendelax.io.genotypes import MISSING, PANEL_READERS, PanelGenotypes, reading
+from mendelax.io.gwas.matching import IDENTITY, Judge, counted_links, links
 from mendelax.io.harmonise import TRUST_LETTERS
-from mendelax.io.matching import IDENTITY, Judge, counted_links, links
 from mendelax.io.plink_lists import genotype_files
 
 FEWEST_PEOPLE = 50

@@ -16,11 +16,11 @@ from mendelax.genetics.formats import Format, Part
 from mendelax.io.cells import decimal_mark
 from mendelax.io.files import ends_mid_line, short_name
 from mendelax.io.gwas.checks import BINARY, TraitInfo, TraitScale, judge_traits
+from mendelax.io.gwas.matching import Origin
 from mendelax.io.gwas.reading import Facts, Hints, Reading, choose_reading, pick_a_trait, recogniser
 from mendelax.io.gwas.rows import TRAIT_ROLES, Decoder
 from mendelax.io.gwas.trait_column import with_trait_column
 from mendelax.io.identity import genome_build, header_build
-from mendelax.io.matching import Origin
 from mendelax.io.sources import RowFilter, Table, open_table
 from mendelax.io.tables import no_rows
 from mendelax.options import TableSource

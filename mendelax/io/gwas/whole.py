@@ -5,11 +5,11 @@ from collections.abc import Callable
 import polars as pl
 
 from mendelax.io.fates import ALIVE
+from mendelax.io.gwas.matching import Origin, positions_comparable
 from mendelax.io.gwas.rows import UNMEASURED
 from mendelax.io.gwas.scans import rows_of_trait
 from mendelax.io.gwas.study import Study
 from mendelax.io.harmonise import FREQUENCY_EVIDENCE, harmonise
-from mendelax.io.matching import Origin, positions_comparable
 
 _KEPT = (
     *("chromosome", "position", "effect_allele", "other_allele"),

@@ -18,13 +18,13 @@ from mendelax.genetics.p_values import log_p_of
 from mendelax.io import fates
 from mendelax.io.chain import CHAIN_REMEDY
 from mendelax.io.fates import ALIVE, with_fate
+from mendelax.io.gwas.matching import IDENTITY, Origin, source_sizes, without_duplicates
 from mendelax.io.gwas.options import GENOME_WIDE
 from mendelax.io.gwas.scans import Region, rows_like, short_list, strong_rows
 from mendelax.io.gwas.statistics import P_DENIES_EFFECT
 from mendelax.io.gwas.study import Study
 from mendelax.io.harmonise import TRUST_LETTERS
 from mendelax.io.linkage import clump
-from mendelax.io.matching import IDENTITY, Origin, source_sizes, without_duplicates
 from mendelax.io.panel import Panel
 from mendelax.io.selection.studies import Found, Job, with_quality_fates
 from mendelax.text_lists import listed

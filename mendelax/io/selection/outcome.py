@@ -10,12 +10,12 @@ from mendelax.errors import InputError
 from mendelax.findings import Finding, doubt, note, routine
 from mendelax.io import fates
 from mendelax.io.fates import ALIVE, with_fate
+from mendelax.io.gwas.matching import IDENTITY, Origin, frequency_findings, source_sizes
 from mendelax.io.gwas.options import GwasOptions
 from mendelax.io.gwas.study import Study
 from mendelax.io.harmonise import INFER_STRAND, LARGE_FREQUENCY_GAP, harmonise
 from mendelax.io.ld_matrix import check_invertible
 from mendelax.io.linkage import best_proxies, possible_proxies, signed_ld
-from mendelax.io.matching import IDENTITY, Origin, frequency_findings, source_sizes
 from mendelax.io.panel import Panel
 from mendelax.io.selection.candidates import (
     INSTRUMENT_ORDER,

@@ -15,12 +15,12 @@ from mendelax.io.cells import folded
 from mendelax.io.chain import CHAIN_REMEDY, Chain, open_chain
 from mendelax.io.fates import ALIVE, AMBIGUOUS, FILTERED, undecided, with_fate
 from mendelax.io.gwas.checks import TraitInfo, caveat_findings
+from mendelax.io.gwas.matching import Judge, Origin, align, compare_builds, frequency_findings
 from mendelax.io.gwas.options import GwasOptions, TraitFileOptions, flag
 from mendelax.io.gwas.reading import Hints, hints_for
 from mendelax.io.gwas.scans import Region, Scan, rows_like
 from mendelax.io.gwas.study import Study, check_usable_for_mr, open_study
 from mendelax.io.harmonise import INFER_STRAND
-from mendelax.io.matching import Judge, Origin, align, compare_builds, frequency_findings
 from mendelax.io.panel import Panel
 from mendelax.options import TableSource
 

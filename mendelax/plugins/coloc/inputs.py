@@ -12,12 +12,12 @@ from mendelax.findings import Findings, note
 from mendelax.genetics.p_values import z_of
 from mendelax.io.fates import ALIVE
 from mendelax.io.gwas.checks import BINARY, HAZARD, caveat_findings
+from mendelax.io.gwas.matching import align, positions_comparable, without_duplicates
 from mendelax.io.gwas.options import FileOptions
 from mendelax.io.gwas.scans import Region, short_list, strong_rows
 from mendelax.io.gwas.study import Study
 from mendelax.io.harmonise import TRUST_LETTERS
 from mendelax.io.instruments import check_table, is_log_odds
-from mendelax.io.matching import align, positions_comparable, without_duplicates
 from mendelax.io.selection.candidates import check_region
 from mendelax.io.selection.studies import Found, Job, with_quality_fates
 from mendelax.io.wide_table import WideTable, read_wide_table

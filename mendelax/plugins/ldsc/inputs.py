@@ -12,10 +12,10 @@ from mendelax.errors import InputError
 from mendelax.findings import Finding, doubt, note, routine
 from mendelax.genetics.formats import column_key
 from mendelax.io import identity
+from mendelax.io.gwas.matching import frequency_findings
 from mendelax.io.gwas.study import Study
 from mendelax.io.gwas.whole import once_each, shared, sound_rows
 from mendelax.io.harmonise import DROP_PALINDROMES
-from mendelax.io.matching import frequency_findings
 from mendelax.io.selection.studies import Job, passing_filters
 from mendelax.io.sources import open_table
 from mendelax.io.tables import all_rows, numbers

@@ -11,11 +11,11 @@ import polars as pl
 from mendelax.errors import InputError
 from mendelax.findings import Findings, note
 from mendelax.io.gwas import statistics
+from mendelax.io.gwas.matching import frequency_findings
 from mendelax.io.gwas.rows import UNMEASURED
 from mendelax.io.gwas.scans import rows_of_trait
 from mendelax.io.gwas.study import Study
 from mendelax.io.harmonise import INFER_STRAND, harmonise
-from mendelax.io.matching import frequency_findings
 from mendelax.io.on_disk import FramesOnDisk, in_chunks
 from mendelax.kernel.progress import progress
 from mendelax.plugins.scan.variants import LABELS, MONOMORPHIC, ScanInput, z_columns

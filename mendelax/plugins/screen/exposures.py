@@ -14,9 +14,9 @@ from mendelax.io.fates import ALIVE
 from mendelax.io.genes import Genes
 from mendelax.io.gwas import scans
 from mendelax.io.gwas.by_trait import ByTrait, Label
+from mendelax.io.gwas.matching import IDENTITY, without_duplicates
 from mendelax.io.gwas.scans import EVERY, Lookup, Pass, Region
 from mendelax.io.gwas.study import Study
-from mendelax.io.matching import IDENTITY, without_duplicates
 from mendelax.io.selection import candidates as selection
 from mendelax.io.selection.account import commonest_fates, pruning_note
 from mendelax.io.selection.candidates import CANDIDATE, Rule

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import polars as pl
 
 from mendelax.io.gwas.by_trait import ByTrait
+from mendelax.io.gwas.matching import IDENTITY
 from mendelax.io.gwas.scans import Pass, Scan
-from mendelax.io.matching import IDENTITY
 from mendelax.io.selection.studies import with_quality_fates
 from mendelax.plugins.screen.fits import PairFitter
 from mendelax.plugins.screen.pairs import StoredExposures

@@ -17,8 +17,8 @@ from mendelax.findings import Finding, Findings
 from mendelax.io.fates import ALIVE
 from mendelax.io.gwas.background import estimate_overlaps
 from mendelax.io.gwas.checks import BINARY
+from mendelax.io.gwas.matching import Origin
 from mendelax.io.gwas.scans import Lookup
-from mendelax.io.matching import Origin
 from mendelax.io.selection.account import TURN, commonest_fates, turned_effects
 from mendelax.io.selection.candidates import INSTRUMENT_ORDER
 from mendelax.io.selection.outcome import (

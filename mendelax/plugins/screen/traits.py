@@ -14,10 +14,10 @@ from mendelax.genetics.formats import Format
 from mendelax.io.chain import open_chain
 from mendelax.io.files import printable
 from mendelax.io.gwas.by_trait import ByTrait, Label
+from mendelax.io.gwas.matching import Origin
 from mendelax.io.gwas.options import GwasOptions
 from mendelax.io.gwas.scans import Pass, Scan
 from mendelax.io.gwas.study import Study, check_usable_for_mr, open_study, scales_of_traits
-from mendelax.io.matching import Origin
 from mendelax.io.panel import Panel, open_panel
 from mendelax.io.selection.studies import Job, lifted, unusable_filters, with_quality_fates
 from mendelax.plugins.screen.sources import TraitSource
