@@ -55,7 +55,7 @@ def respellings(labels: pl.Series) -> dict[str, str]:
 
 def decimal_mark(frame: pl.DataFrame) -> str | None:
     """The decimal mark of most of a table's unambiguous numbers, or None if there are none."""
-    columns = frame.head(1000).select(pl.col(pl.String)).get_columns()[:200]
+    columns = [each for each in frame.head(1000).get_columns() if each.dtype == pl.String][:200]
     if not columns:
         return None
     cells = pl.concat(columns, rechunk=True)

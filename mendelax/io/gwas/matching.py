@@ -215,6 +215,8 @@ def frequency_findings(
         ours: The first side, for each source.
         theirs: The second side.
     """
+    if not (harmonised["discordance"] > MOST_DISCORDANT).any():
+        return {}
     discordant = _with_source(harmonised).filter(pl.col("discordance") > MOST_DISCORDANT)
     evidence = discordant.select("source", *FREQUENCY_EVIDENCE).unique(maintain_order=True)
     found = {k: _frequency_finding(ours[k], theirs, *rest) for k, *rest in evidence.rows()}

@@ -43,7 +43,11 @@ _EFFECTIVE_N = pl.coalesce("effective_n", 2 * pl.col("half_effective_n"))
 # With fewer rows, handing columns to other threads costs more than computing them.
 _FEW_ROWS = 10_000
 _BOUND_MARKS = "<≤= "
-_NO_TEXT, _NO_NUMBER = pl.Series(dtype=pl.String), pl.Series(dtype=pl.Float64)
+# Each makes a column of so many nulls, at a fraction of the cost of `Series.clear`.
+_no_text, _no_numbers = (
+    functools.partial(pl.Series([None], dtype=kind).new_from_index, 0)
+    for kind in (pl.String, pl.Float64)
+)
 
 Step = list[pl.Expr]
 """Columns to add or replace, together."""
@@ -74,13 +78,13 @@ class Decoder:
         return [self._part(raw, part) for part in self.reading.sources.get(role, ())]
 
     def cells(self, raw: pl.DataFrame, role: str) -> pl.Series:
-        parts = self.parts(raw, role) or [_NO_TEXT.clear(len(raw))]
+        parts = self.parts(raw, role) or [_no_text(len(raw))]
         return parts[0] if len(parts) == 1 else pl.select(pl.coalesce(parts)).to_series()
 
     def lenient(self, raw: pl.DataFrame, role: str) -> pl.Series:
         """Numbers, with null for text: for a filter, which leaves complaints to `standard`."""
         if role not in self.reading.sources:
-            return _NO_NUMBER.clear(len(raw))
+            return _no_numbers(len(raw))
         return parse_numbers(self.cells(raw, role), self.mark)[0]
 
     def array(self, raw: pl.DataFrame, role: str) -> np.ndarray:
@@ -153,7 +157,7 @@ class Decoder:
 
         def in_ids(pattern: str) -> pl.Series:
             found = (text.str.extract(pattern) for text in ids)
-            return pl.select(pl.coalesce(*found, _NO_TEXT.clear(len(raw)))).to_series()
+            return pl.select(pl.coalesce(*found, _no_text(len(raw)))).to_series()
 
         if "position" in self.reading.sources:
             positions = self.array(raw, "position") + int(self.facts.zero_based)
@@ -174,7 +178,7 @@ class Decoder:
         """The rows' identities and numbers, before any statistic is derived or checked."""
         plain = identity.are_plain_rsids(self.parts(raw, "id"))
         rows = self._identities(raw, plain)
-        numbers = dict.fromkeys(_NUMBERS, _NO_NUMBER.clear(len(raw)))
+        numbers = dict.fromkeys(_NUMBERS, _no_numbers(len(raw)))
         for role in (role for role in _NUMBERS if role in self.reading.sources):
             numbers[role] = self._number(raw, role, rows["variant"])
         # Many files use a column called INFO for free text.
@@ -217,7 +221,7 @@ class Decoder:
 
     def _p_values(self, raw: pl.DataFrame, variants: pl.Series) -> tuple[pl.Series, pl.Series]:
         """As `read_p_values`, from whichever column each row has."""
-        log_p, bound = _NO_NUMBER.clear(len(raw)), _false(raw)
+        log_p, bound = _no_numbers(len(raw)), _false(raw)
         for role in (role for role in reversed(P_ROLES) if role in self.reading.sources):
             values, cells = self._number(raw, role, variants), self.cells(raw, role)
             if role == "p":
@@ -232,7 +236,7 @@ class Decoder:
         def texts(role: str) -> list[pl.Series]:
             return [part.cast(pl.String) for part in self.parts(raw, role)] or [nothing]
 
-        nothing = _NO_TEXT.clear(len(raw))
+        nothing = _no_text(len(raw))
         columns = {role: unescaped(texts(role)[0]) for role in ("trait", "trait_id", "units")}
         columns["chromosome"] = texts("chromosome")[0]
         columns |= {f"id {k}": text for k, text in enumerate(texts("id"))}
