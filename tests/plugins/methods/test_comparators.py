@@ -133,8 +133,12 @@ def test_five_thousand_variants(name, effects):
 @every_form
 def test_intervals_cover_in_a_batch(name, effects):
     each = [replace(simulated(30, effects, seed=n), outcome=f"y{n}") for n in range(300)]
-    table = mx.mr(each, methods=name).table
-    truth = np.tile(effects, len(each))
+    result = mx.mr(each, methods=name)
+    table, truth = result.table, np.tile(effects, len(each))
     covered = (table["lower"].to_numpy() < truth) & (truth < table["upper"].to_numpy())
-    assert (table["status"] == "ok").all()
+    # Egger is diluted by the error in the exposure effects, and a few of PRESSO's tests are close.
+    flags = {"egger": {"dilution", "winners-curse"}, "presso": {"borderline-outlier-test"}}
+    expected = flags.get(name, set())
+    assert set(result.findings.filter(severity="doubt")["code"]) <= expected
+    assert (table["status"] == "ok").mean() >= (0.95 if expected else 1)
     assert covered.mean() > 0.91
