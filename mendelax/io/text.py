@@ -1,8 +1,9 @@
 """Delimited text, plain or compressed, as a stream of blocks with one whole row per line."""
 
+import io
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import IO
@@ -114,10 +115,10 @@ class Block:
         data = self.data
         padded = not data.isascii() or (separator != " " and b" " in data)
         if data.endswith(b"\n") and width > 1 and not _has_comment(data):
-            if _is_regular(data, separator, width):
-                return Rows(self, data, separator, padded)
-            if separator == " " and _is_regular(data := _squeezed(data), separator, width):
-                return Rows(self, data, separator, padded)
+            if (rows := Rows(self, data, separator, padded)).is_regular:
+                return rows
+            if separator == " " and (rows := replace(rows, data=_squeezed(data))).is_regular:
+                return rows
         return self.checked_rows()
 
     def checked_rows(self) -> "Rows":
@@ -248,33 +249,51 @@ class Rows:
 
     def only(self, wanted: np.ndarray) -> "Rows":
         """The lines marked True."""
-        ends = np.concatenate(
-            [np.flatnonzero(piece == _NEWLINE) + (at + 1) for at, piece in _pieces(self.data)]
-        )
+        ends = self._ends_and_separators[0]
         if len(ends) != len(wanted):
             raise pl.exceptions.ComputeError("a quoted cell spans several lines")
         lines = np.flatnonzero(wanted)
         spans = zip(np.where(lines, ends[lines - 1], 0).tolist(), ends[lines].tolist(), strict=True)
         data = b"".join([self.data[start:end] for start, end in spans])
+        rows = replace(self, data=data)
         # A short row and a long one can cancel in the count for the whole block.
-        if b'"' not in data and not _is_regular(data, self.separator, len(self.block.layout.names)):
+        if b'"' not in data and not rows.is_regular:
             raise pl.exceptions.ComputeError("rows of different widths")
-        return Rows(self.block, data, self.separator, self.padded)
+        return rows
+
+    @property
+    def is_regular(self) -> bool:
+        """Whether there are as many separators as rows of the header's width have."""
+        ends, separators = self._ends_and_separators
+        return separators == len(ends) * (len(self.block.layout.names) - 1)
+
+    @cached_property
+    def _ends_and_separators(self) -> tuple[np.ndarray, int]:
+        array, ends, separators = np.frombuffer(self.data, np.uint8), [np.empty(0, int)], 0
+        for start in range(0, len(array), _PIECE):
+            piece = array[start : start + _PIECE]
+            ends.append((piece == _NEWLINE).nonzero()[0] + (start + 1))
+            separators += int(np.count_nonzero(piece == ord(self.separator)))
+        return np.concatenate(ends), separators
 
 
 def blocks(path: Path, layout: Layout, size: int = BLOCK_CHARACTERS) -> Iterator[Block]:
     """The lines below the header."""
     with open_text(path) as stream:
         start = sum(len(stream.readline()) for _ in range(len(layout.preamble) + layout.headed))
-        pieces, piece = range(max(size // _PIECE, 1)), min(size, _PIECE)
-        while data := b"".join(
-            [*(stream.read(piece).encode() for _ in pieces), _line(stream, path).encode()]
-        ):
+        while data := _whole_lines(stream, path, size):
             end = data.rfind(b"\n") + 1
             # An unfinished last line is checked alone, so that the rest stays quick.
             for part in filter(None, (data[:end], data[end:])):
                 yield Block(path, layout, part, start)
                 start += len(part if part.isascii() else part.decode())
+
+
+def _whole_lines(stream: IO[str], path: Path, size: int) -> bytes:
+    held = io.BytesIO()
+    held.writelines(stream.read(min(size, _PIECE)).encode() for _ in range(max(size // _PIECE, 1)))
+    held.write(_line(stream, path).encode())
+    return held.getvalue()
 
 
 def _without_digits(cell: str) -> str:
@@ -292,19 +311,6 @@ def _has_comment(data: bytes) -> bool:
     array = np.frombuffer(data, np.uint8)
     # The last byte is a line end, so this also catches a mark in the first place.
     return bool((array[np.flatnonzero(array == ord("#")) - 1] == _NEWLINE).any())
-
-
-def _pieces(data: bytes) -> Iterator[tuple[int, np.ndarray]]:
-    array = np.frombuffer(data, np.uint8)
-    return ((start, array[start : start + _PIECE]) for start in range(0, len(array), _PIECE))
-
-
-def _is_regular(data: bytes, separator: str, width: int) -> bool:
-    lines = separators = 0
-    for _, piece in _pieces(data):
-        lines += int(np.count_nonzero(piece == _NEWLINE))
-        separators += int(np.count_nonzero(piece == ord(separator)))
-    return separators == lines * (width - 1)
 
 
 def _squeezed(data: bytes) -> bytes:
