@@ -17,6 +17,7 @@ from mendelax.report.words import counted, interval, joined, number, p_equals
 LEVEL = 0.05
 _LEAST_I2_GX = 0.9
 _MOST_ANSWERS = 8
+_OTHER_SIZE_RATIO = 1.5
 _SIDES = {1: "lies above zero", 0: "includes zero", -1: "lies below zero"}
 
 ByEffect = Bool[np.ndarray, "pair exposure"]
@@ -54,6 +55,8 @@ def _answer(effect: Effect) -> str:
         size += ", an odds ratio of {} ({})".format(*interval(*odds_ratios(*lead.interval)))
     remarks = [] if lead.ok else [f"but this fit is flagged ({lead.status})"]
     remarks += [_support(lead, fitted[1:])] if fitted[1:] else []
+    if apart := [f"{fit.method.title} {number(fit.estimate)}" for fit in _other_sizes(lead)]:
+        remarks.append(f"its size is in dispute ({', '.join(apart)})")
     if any(each.worry == "reverse-direction" for each in checks(effect)):
         remarks.append("by Steiger's test, the effect may run the other way")
     found = f"{lead.method.title} finds {kind} effect of {effect.name}{held}: {size}"
@@ -82,6 +85,16 @@ def _support(lead: MethodEstimate, others: Sequence[MethodEstimate]) -> str:
     elif len(sound) == 1:
         text = f"{_titles(sound)} does not {'support this' if _side(lead) else 'agree'}"
     return text + ", and the methods disagree" * bool(_conflicts(lead.effect))
+
+
+def _other_sizes(lead: MethodEstimate) -> Iterator[MethodEstimate]:
+    """Unflagged fits that support its sign, but are far from it and share none of its interval."""
+    for fit in lead.effect.fits:
+        if fit.ok and _side(fit) == _side(lead) != 0:
+            low, high = sorted((fit, lead), key=lambda each: each.estimate)
+            small, large = sorted((abs(fit.estimate), abs(lead.estimate)))
+            if low.summary("upper") < high.summary("lower") and large > _OTHER_SIZE_RATIO * small:
+                yield fit
 
 
 def _side(fit: MethodEstimate) -> int:

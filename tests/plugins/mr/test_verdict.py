@@ -30,6 +30,10 @@ def test_the_answer_has_the_effect_its_interval_and_its_units():
     [
         ([(0.38, 0.02), (0.55, 0.02), (0.4, 0.1), (0.5, 0.1)], "all 3 other methods support this."),
         ([(0.4, 0.1), (0.4, 0.1), (0.2, 0.3)], "1 of the 2 other methods supports this."),
+        (
+            [(-0.3, 0.1), (-1, 0.02), (-0.6, 0.2), (-1, 0.02, "stuck")],
+            "B and C support this; its size is in dispute (B −1.00).",
+        ),
         ([(0, 0.1), (0.1, 0.1)], "B also finds none."),
         ([(0.5, 0.1), (0, 0.1)], "B does not support this, and the methods disagree."),
         ([(0.5, 0.1), (-1, 0.1, "stuck")], "the other methods are flagged."),
