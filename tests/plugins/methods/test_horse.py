@@ -14,6 +14,12 @@ QUICK = ["data_ex", "ldl_chd", "bmi_chd", "bmi_mdd_std", "strong_j100_inv40", "w
 COSTLY = ["sumstats_std", "mrmix_a", "strong_j20_inv60", "tiny_j3"]
 COSTLY += ["data_mv_ex", "lipids_chd_mv", "mv_k3_j213_condweak"]
 
+# The sampler is sound on all of them, but these instruments bias the published model itself.
+FLAGGED = dict.fromkeys(
+    ["bmi_chd", "sumstats_std", "mrmix_a"],
+    "the winner's curse moves it by over half a standard error",
+) | {"mv_k3_j213_condweak": "the instruments cannot tell the exposures apart"}
+
 
 def horse(data, method="horse", **options):
     return mx.mr(data, methods=method, **options).table
@@ -43,7 +49,7 @@ def test_agrees_with_jags(reference, name):
                 assert "heavy tails" in row["status"]
             else:
                 assert_agrees(row, expected, 0.2 if name == "strong_j20_inv60" else 0.1)
-                assert row["status"] == "ok"
+                assert row["status"] == FLAGGED.get(name, "ok")
 
 
 def test_defaults_on_ldl_and_heart_disease(reference, command):

@@ -10,7 +10,6 @@ from mendelax.genetics.instruments import Pairs
 from mendelax.kernel.density import Density
 from mendelax.plugins.methods.data import data_sets
 from mendelax.plugins.methods.mixture import Mixture
-from mendelax.plugins.methods.mixture.model import NO_SEPARATE_EFFECT
 from mendelax.plugins.methods.mixture.patterns import PATTERNS, SCALARS, pleiotropy
 from tests.plugins.methods.comparators import simulated
 
@@ -214,8 +213,7 @@ def test_two_exposures_are_told_apart_despite_outliers_unless_they_are_one():
     assert (abs(table["estimate"].to_numpy() - [0.3, -0.2]) < 3 * table["se"].to_numpy()).all()
     assert table["se"].max() < 0.03
     twins = replace(data, bx=np.random.default_rng(1).normal(data.bx[:, :1], data.sx))
-    assert not Mixture().cautions({}, prepared(data))[NO_SEPARATE_EFFECT]
-    assert Mixture().cautions({}, prepared(twins))[NO_SEPARATE_EFFECT]
+    assert all("exposures apart" in status for status in fit(twins).table["status"])
 
 
 @pytest.mark.parametrize("setting", [{"threshold": -1}, {"outcome_scale": 0}])
