@@ -1,6 +1,5 @@
 from .analysis import estimate_overlap as estimate_overlap
 from .command import ldsc as ldsc
-from .estimator import overlap_of_z_scores as overlap_of_z_scores
 from .inputs import LdScores as LdScores
 from .inputs import in_standard_deviations as in_standard_deviations
 from .inputs import read_ld_scores as read_ld_scores

@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from mendelax.genetics.ld_score_regression import overlap_of_z_scores
 from mendelax.kernel.data import DataSets
 from mendelax.kernel.design import FitMethod, ReplicateBatch, Scores, average
-from mendelax.plugins.ldsc import overlap_of_z_scores
 from mendelax.plugins.methods.designs.base import MRDesign
 from mendelax.plugins.methods.two_stage import TwoStageMethod
 
