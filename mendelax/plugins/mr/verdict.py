@@ -84,6 +84,9 @@ def _support(lead: MethodEstimate, others: Sequence[MethodEstimate]) -> str:
         text = f"{_titles(sound) if alike <= 2 else f'all {alike} {which} methods'} {claim}"
     elif len(sound) == 1:
         text = f"{_titles(sound)} does not {'support this' if _side(lead) else 'agree'}"
+    elif not _side(lead):
+        finding = len(sound) - alike
+        text = f"{finding} of the {len(sound)} {which} methods find{'s' * (finding == 1)} one"
     return text + ", and the methods disagree" * bool(_conflicts(lead.effect))
 
 

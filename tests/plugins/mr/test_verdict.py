@@ -35,6 +35,7 @@ def test_the_answer_has_the_effect_its_interval_and_its_units():
             "B and C support this; its size is in dispute (B −1.00).",
         ),
         ([(0, 0.1), (0.1, 0.1)], "B also finds none."),
+        ([(0.15, 0.1), (0.2, 0.05), (0.1, 0.1)], "1 of the 2 other methods finds one."),
         ([(0.5, 0.1), (0, 0.1)], "B does not support this, and the methods disagree."),
         ([(0.5, 0.1), (-1, 0.1, "stuck")], "the other methods are flagged."),
         ([(0.5, 0.1, "stuck"), (0.5, 0.1)], "but this fit is flagged (stuck); B supports this."),
