@@ -1,11 +1,13 @@
 """Tracing and compiling a task for one shape of chunk, once."""
 
 import functools
+import gc
 import threading
 from abc import abstractmethod
 from collections import OrderedDict
 from collections.abc import Callable, Mapping
 from dataclasses import fields
+from pathlib import Path
 from typing import Any, cast
 
 import equinox as eqx
@@ -24,6 +26,7 @@ _compiled: dict[tuple, jax.stages.Compiled] = {}
 # Batches that run side by side often want the same program, and only one should compile it.
 _compiling: dict[tuple, threading.Lock] = {}
 _tracing = threading.Lock()
+_MAPPINGS, _MOST_MAPPINGS = Path("/proc/self/maps"), 40_000
 
 
 class TwoPartTask(Task):
@@ -35,8 +38,8 @@ class TwoPartTask(Task):
 
 
 def compiled_count() -> int:
-    """How many programs this process has compiled or loaded."""
-    return len(_compiled)
+    """How many different programs this process has compiled or loaded."""
+    return len(_compiling)
 
 
 def program_for(task: Task, chunk: PaddedChunk, keys: np.ndarray, device: jax.Device) -> Program:
@@ -74,12 +77,13 @@ def program_for(task: Task, chunk: PaddedChunk, keys: np.ndarray, device: jax.De
     options, layout = jax.tree.flatten(static)
     identity = (layout, tuple((type(each), each) for each in options), shapes, device)
     with _compiling.setdefault(identity, threading.Lock()):
-        if identity not in _compiled:
+        if (executable := _compiled.get(identity)) is None:
+            _make_room()
             stored_as = f"{layout} {options} {shapes} {device.platform}" if _is_ours(task) else None
             with jax.enable_x64(in_float64), jax.default_device(device):
                 arguments, name = (leaves, chunk, keys), type(task.method).__name__
-                _compiled[identity] = _compile(many_lanes, arguments, device, name, stored_as)
-    executable = _compiled[identity]
+                executable = _compile(many_lanes, arguments, device, name, stored_as)
+            _compiled[identity] = executable
 
     def run(chunk: PaddedChunk, keys: np.ndarray) -> Output:
         with jax.enable_x64(in_float64), jax.default_device(device):
@@ -87,6 +91,17 @@ def program_for(task: Task, chunk: PaddedChunk, keys: np.ndarray, device: jax.De
         return task.complete(output) if isinstance(task, TwoPartTask) else output
 
     return run
+
+
+def _make_room() -> None:
+    """Drop the programs in memory before they use up the process's memory mappings.
+
+    On a CPU each takes hundreds. Linux allows 65,530 by default, and XLA then aborts the process.
+    """
+    if _MAPPINGS.exists() and _MAPPINGS.read_bytes().count(b"\n") > _MOST_MAPPINGS:
+        _compiled.clear()
+        jax.clear_caches()
+        gc.collect()
 
 
 def _compile(

@@ -176,3 +176,33 @@ def test_a_method_that_raises_for_some_data_costs_only_those():
     assert set(fits.findings["code"]) == {"plugin-failed"}
     with pytest.raises(ZeroDivisionError):
         mx.fit_many(Choosy(), sets[-1:] * 2)
+
+
+@pytest.mark.skipif(not programs._MAPPINGS.exists(), reason="needs /proc")
+def test_programs_are_released_before_the_process_runs_out_of_mappings():
+    code = """
+import numpy as np, mendelax as mx
+from mendelax.kernel import programs
+
+def mappings():
+    return len(programs._MAPPINGS.read_bytes().splitlines())
+
+class Power(mx.Estimator):
+    power: int = 1
+
+    def estimate(self, data, key):
+        return mx.Estimate(data.mean(data["y"] ** self.power))
+
+def growth(powers):
+    before = mappings()
+    for power in powers:
+        assert mx.fit(Power(power), {"y": np.ones(4)}).status == "ok"
+    return mappings() - before
+
+growth([1])
+unbounded = growth(range(2, 10))
+programs._MOST_MAPPINGS = 0
+print(unbounded, growth(range(10, 18)))
+"""
+    unbounded, bounded = map(int, subprocess.check_output([sys.executable, "-c", code]).split())
+    assert bounded < unbounded / 4

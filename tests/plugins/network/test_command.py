@@ -144,7 +144,7 @@ def test_an_instrument_that_acts_outside_the_map_is_found_and_makes_no_edge():
     threes = np.repeat(np.eye(3), 3, axis=1)
     effects = 0.3 * threes
     effects[2, 0] = 0.3
-    result = mx.network(**people(effects=effects), map=threes)
+    result = mx.network(**people(n=40_000, effects=effects), map=threes)
     assert not flagged(result.table) and (result.matrix("selected") == (LOOP != 0)).all()
     assert is_near(result.table, LOOP) and is_near(result.instruments, effects)
     assert result.instruments.filter(in_map=False)[:, :2].rows() == [("X1", "Y3")]
