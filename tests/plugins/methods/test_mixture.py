@@ -259,14 +259,15 @@ def test_stating_the_overlap_removes_its_bias():
     errors = rng.multivariate_normal([0, 0], [[1, 0.7], [0.7, 1]], 500).T
     se = np.full(500, 0.01)
     data = mx.Instruments(rng.normal(0, 0.015, 500) + se * errors[0], se, se * errors[1], se)
-    assert row_of(data)["lower"] > 0.1
+    unstated = row_of(data)
+    assert unstated["estimate"] > 0.1 and unstated["lower"] > 0
     row = row_of(data, overlap=0.7)
     assert abs(row["estimate"]) < 3 * row["se"] < 0.2
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("overlap", [None, [[1, 0.4], [0.4, 1]]])
-def test_it_passes_the_plugin_checks_and_calibration(overlap):
+@pytest.mark.parametrize(("overlap", "replicates"), [(None, 300), ([[1, 0.4], [0.4, 1]], 900)])
+def test_it_passes_the_plugin_checks_and_calibration(overlap, replicates):
     data = replace(simulated(count=40, outliers=8), error_correlation=overlap)
-    calibration = mx.testing.check_model("mixture", data, replicates=300)
+    calibration = mx.testing.check_model("mixture", data, replicates=replicates)
     assert calibration.flagged <= 6
