@@ -14,7 +14,8 @@ import polars as pl
 import mendelax as mx
 
 SUMMARY = Path(__file__).with_suffix(".tsv")
-METHODS = "mixture,horse,mrmix,ivw,egger,median,mode,cml,raps,grapple,bwmr,presso,cue"
+# cML needs sample sizes, which these pairs lack.
+METHODS = "mixture,horse,mrmix,ivw,egger,median,mode,raps,grapple,bwmr,presso,cue"
 PAIR = ["exposure", "outcome"]
 
 
