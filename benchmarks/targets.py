@@ -111,7 +111,7 @@ TARGETS = (
     ("The mode: 20× R", "mr-methods", lambda f, c: f.warm(c, "R", "mode")),
     ("cML with perturbation: 20× R", "mr-methods", lambda f, c: f.warm(c, "R", "cml-dp")),
     ("Every other MR method: 2× R", "mr-methods", lambda f, _: f.slowest_other_method()),
-    ("`mixture`: 0.15 CPU s for an ESS of 500", "mr-methods", lambda f, _: f.mixture()),
+    ("`mixture`: 0.08 CPU s for an ESS of 1,000", "mr-methods", lambda f, _: f.mixture()),
     ("Seven methods, cached: 4× JAGS on MR-Horse alone", "mr", lambda f, c: f.whole(c, "JAGS")),
     (
         "Scan: 20× the author's code at 4 and 8 traits",
