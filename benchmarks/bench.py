@@ -111,5 +111,6 @@ class Bench:
 def _in_process(arguments):
     """Call the command's Python function with the same options, and take its whole table."""
     options = vars(build_parser().parse_args(arguments))
-    table = options.pop("command")(**options).printed(terminal=False)
+    result = options.pop("command")(**options)
+    table = result.printed(terminal=False) if hasattr(result, "printed") else result
     return deque(table, 0) if isinstance(table, Iterator) else table
