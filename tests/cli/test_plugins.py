@@ -127,7 +127,7 @@ def test_deleting_an_analysis_leaves_those_that_do_not_import_it(analysis, tmp_p
     package = shutil.copytree(Path(mx.__file__).parent, tmp_path / "mendelax")
     gone, listing = {analysis}, package / "plugins/__init__.py"
     for _ in ANALYSES:
-        used = re.compile(rf"mendelax\.plugins\.({'|'.join(gone)})\b")
+        used = re.compile(rf"mendelax\.plugins(\.| import .*)\b({'|'.join(gone)})\b")
         files = package.glob("plugins/*/**/*.py")
         gone |= {
             path.relative_to(package).parts[1] for path in files if used.search(path.read_text())
