@@ -115,16 +115,23 @@ class RowChecks:
         """About all the people who were added."""
         for index, name in enumerate(self._names):
             values = np.concatenate([block[:, index] for block in self._traits])
-            if (far := _outliers(values[~np.isnan(values)])).size:
-                message = (
-                    f"{name} has values far from all the rest ({len(far):,}, such as {far[0]:g}): "
-                    "correct them, write NA, or transform the trait"
-                )
-                yield doubt("outlying-values", message)
+            if found := outlier_doubt(name, values):
+                yield found
         ids, traits, genotypes = np.hstack(self._hashes)
         if count := max(_repeats(ids, genotypes), _repeats(traits, genotypes)):
             message = f"{count:,} rows repeat an earlier person: keep one row for each"
             yield doubt("repeated-people", message)
+
+
+def outlier_doubt(name: str, values: Column) -> Finding | None:
+    """The doubt that a few values would decide any fit of this trait, if they would."""
+    if not (far := _outliers(values[~np.isnan(values)])).size:
+        return None
+    message = (
+        f"{name} has values far from all the rest ({len(far):,}, such as {far[0]:g}): "
+        "correct them, write NA, or transform the trait"
+    )
+    return doubt("outlying-values", message)
 
 
 def _hashes(rows: Rows) -> Hashes:

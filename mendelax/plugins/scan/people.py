@@ -14,6 +14,7 @@ from mendelax.findings import Finding, Findings, note, routine
 from mendelax.genetics.formats import column_key
 from mendelax.io import phenotypes
 from mendelax.io.cells import decimal_mark, label, not_a_number, parse_numbers, respellings
+from mendelax.io.cohort_checks import StrayCodes
 from mendelax.io.sources import open_table
 from mendelax.io.tables import all_rows, check_distinct
 from mendelax.options import TableSource
@@ -77,12 +78,13 @@ class PeopleTable:
 
     def diseases(self) -> list[str]:
         """The traits in which, as in PLINK, 0 is missing, 1 a control and 2 a case."""
-        mark = decimal_mark(self.values)
-        return [
-            column.name
-            for column in self.values
-            if self.plink_header and phenotypes.is_plink_disease(parse_numbers(column, mark)[0])
-        ]
+        mark, found = decimal_mark(self.values), []
+        for column in self.values if self.plink_header else ():
+            numbers = phenotypes.without_missing_code(parse_numbers(column, mark)[0])
+            known = pl.Series(_measured(numbers, StrayCodes())[:, 0], nan_to_null=True)
+            if phenotypes.is_plink_disease(known):
+                found.append(column.name)
+        return found
 
     def in_order_of(self, people: pl.DataFrame, genotypes: str) -> pl.DataFrame:
         """The values for each of a genotype file's people; null for those not listed."""
@@ -201,7 +203,7 @@ def as_numbers(
     Returns:
         The numbers, with NaN for missing, and what to say of how they were read.
     """
-    mark, coded = decimal_mark(values), []
+    mark, coded, strays = decimal_mark(values), [], StrayCodes()
     columns: list[np.ndarray] = []
     said: list[Finding | None] = []
     for column in values:
@@ -211,8 +213,7 @@ def as_numbers(
         if numbers.null_count() > written.null_count():
             coded.append(column.name)
         if bad is None:
-            array = numbers.to_numpy()
-            columns.append(np.where(np.isinf(array), np.nan, array)[:, None])
+            columns.append(_measured(numbers, strays))
             continue
         text = phenotypes.without_missing_code(pl.select(label(pl.lit(column))).to_series())
         if not categories or 2 * numbers.count() >= text.count():
@@ -224,7 +225,15 @@ def as_numbers(
         columns.append(_indicators(text.replace(respellings(text)), source))
         said.append(routine("categories", f"{source}: {column.name} was read as categories."))
     _check_width(columns, source)
-    return np.hstack(columns), [*said, phenotypes.missing_code_note(source, coded)]
+    said += [phenotypes.missing_code_note(source, coded), strays.note(source)]
+    return np.hstack(columns), said
+
+
+def _measured(numbers: pl.Series, strays: StrayCodes) -> Values:
+    """As one column, with NaN for infinities and for stray codes such as -999."""
+    array = numbers.to_numpy()[:, None]
+    strays.blank(values := np.where(np.isinf(array), np.nan, array), [numbers.name])
+    return values
 
 
 def _check_width(columns: list[np.ndarray], source: str) -> None:

@@ -15,6 +15,7 @@ import polars as pl
 
 from mendelax.errors import InputError
 from mendelax.findings import Findings, routine
+from mendelax.io.cohort_checks import outlier_doubt
 from mendelax.io.genotypes import Dosages, Genotypes, Places, Stretch
 from mendelax.plugins.scan.genotypes import Associations, Sums, TraitRegression
 from mendelax.plugins.scan.missing_calls import MissingCalls
@@ -101,6 +102,7 @@ class CohortTraits:
             )
         groups = [_group(cohort, own, binary, names, source) for own in alike.values()]
         groups.sort(key=lambda group: -len(group.regression.places))
+        findings.add(*map(outlier_doubt, names, cohort.traits.T))
         if binary:
             message = (
                 f"Binary traits got the logistic score test: {listed([names[k] for k in binary])}. "

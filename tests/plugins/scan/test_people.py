@@ -104,6 +104,20 @@ def test_missing_traits_and_rank_normalising(study):
     assert (found["n"], found["log10_bf_av"]) == (PEOPLE - 2, pytest.approx(bf, abs=1e-4))
 
 
+def test_stray_codes_are_missing_and_other_wild_values_are_doubted(study):
+    def scan(code, **options):
+        pheno, covar = study.pheno.clone(), study.covar.clone()
+        pheno[[5, 50, 500], "A"], covar[[7, 70], "age"] = code, code
+        return mx.scan(genotypes=study.folder / "g", pheno=pheno, covar=covar, **options)
+
+    coded = scan(-999.0)
+    assert_frame_equal(coded.table, scan(None).table)
+    said = " ".join(coded.findings.filter(code="stray-missing-code")["message"])
+    assert "-999 in A" in said and "-999 in age" in said
+    assert "A has values far from all the rest" in scan(-777.0).table["status"][201]
+    assert scan(-777.0, rank_normalise=True).table["status"][201] == "ok"
+
+
 def test_people_who_lack_one_trait_count_for_the_others(study):
     has = {"A": np.ones(PEOPLE, bool), "B": np.arange(PEOPLE) % 3 > 0, "C": study.site != "x"}
     has["B"] &= study.g[:, 500] == 0

@@ -11,6 +11,7 @@ from mendelax.errors import InputError
 from mendelax.findings import Findings, doubt, routine
 from mendelax.genetics.formats import column_key
 from mendelax.io.cells import decimal_mark, label, parse_numbers
+from mendelax.io.cohort_checks import outlier_doubt
 from mendelax.io.genotypes import Places
 from mendelax.io.phenotypes import without_missing_code
 from mendelax.kernel.checks import is_outside
@@ -74,12 +75,13 @@ def model_columns(
             )
             continue
         table = covar if covar is not None and source in borrowed else pheno
-        cells = table.in_order_of(genotyped, genotypes)[cohort.places][[source]]
+        cells = table.in_order_of(genotyped, genotypes)[[source]]
         if source in groups:
-            found[source] = _names(cells[source]).to_numpy()
+            found[source] = _names(cells[source][cohort.places]).to_numpy()
         else:
-            persons = genotyped["person"][cohort.places]
-            found[source] = people.as_numbers(cells, persons, table.name)[0][:, 0]
+            # Among everyone, so that the same codes are missing as when the people were chosen.
+            numbers, _ = people.as_numbers(cells, genotyped["person"], table.name)
+            found[source] = numbers[cohort.places, 0]
     columns = {own: np.ascontiguousarray(found[source]) for own, source in sources.items()}
     if COVARIATES in model.columns:
         outcomes = [found[each] for each in traits if each not in groups]
@@ -163,6 +165,7 @@ def _phenotype(values: np.ndarray, name: str, source: str, findings: Findings) -
     if values.min() == values.max():
         message = f"{source}: {name} is constant in the people analysed. Choose another trait."
         raise InputError(message, "constant-trait")
+    findings.add(outlier_doubt(name, values))
     if not np.isin(values, (1, 2)).all():
         return values
     findings.add(routine("recoded", f"{name} is coded 1 and 2, so the model is given 0 and 1."))

@@ -68,6 +68,12 @@ def logistic_fit(design, ill, prior):
     return mode, np.linalg.inv(precision), evidence, height
 
 
+def test_a_stray_code_does_not_hide_plinks_coding_of_a_disease(study):
+    coded, blank = study.pheno.clone(), study.pheno.clone()
+    coded[[3, 30], "ill"], coded[[4, 40], "ill"], blank[[3, 30, 4, 40], "ill"] = -999, 0, None
+    assert_frame_equal(study.scan(pheno=coded).table, study.scan(pheno=blank).table)
+
+
 def test_logistic_matches_a_whole_regression_at_every_variant(study):
     base = np.column_stack([np.ones(PEOPLE), stats.zscore(study.covariates)])
     null, table = logistic_fit(base, study.ill, np.full(3, 0.01)), study.result.table
