@@ -6,6 +6,8 @@ import numpy as np
 from scipy import special
 
 LN_10 = math.log(10)
+# A normal 95% interval reaches this many standard errors to each side.
+Z_95 = float(special.ndtri(0.975))
 
 
 def log_p_of(z: np.ndarray) -> np.ndarray:

@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 from jaxtyping import Bool, Float
 
-from mendelax.genetics.p_values import log_p_of, z_of
+from mendelax.genetics.p_values import Z_95, log_p_of, z_of
 
 # What a row's `se_from` can be. They complete "computed from ...".
 STATED = ""
@@ -33,7 +33,6 @@ UNSIGNED_HAZARD = "hazard-ratio-unsigned"
 LARGEST_LOG_P = 300.0
 # R's machine precision as it is printed, the limits of float32, and limits that databases impose.
 _KNOWN_FLOORS = -np.log10([2e-16, 2.2e-16, 2.22e-16, 1.18e-38, 1.4e-45, 1e-99, 1e-100, 1e-200])
-_Z_95 = 1.959963984540054
 _MOST_DIGITS = 6
 _RARE = 0.01
 
@@ -323,7 +322,7 @@ class _Statistics:
         width = np.where(additive, np.abs(upper - lower), np.nan)
         width = np.where(as_ratios, np.abs(np.log(upper / lower)), width)
         slack = sum(_half_unit(x, precision) / np.where(as_ratios, x, 1) for x in (lower, upper))
-        return Span(*np.array([width, np.maximum(width - slack, 0), width + slack]) / (2 * _Z_95))
+        return Span(*np.array([width, np.maximum(width - slack, 0), width + slack]) / (2 * Z_95))
 
     def _mend_errors_of_ratios(self, stated: Span, from_interval: Span, from_p: Span) -> None:
         """Some programs give the standard error of an odds ratio, which is that many times ours."""

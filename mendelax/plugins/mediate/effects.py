@@ -5,13 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool
-from scipy.special import ndtri
 
 from mendelax.genetics.instruments import Instruments
-from mendelax.genetics.p_values import z_of
+from mendelax.genetics.p_values import Z_95, z_of
 
 QUANTITIES = ("total", "direct", "indirect", "proportion")
-_Z = float(ndtri(0.975))
 
 
 class Interval(NamedTuple):
@@ -31,7 +29,7 @@ class Interval(NamedTuple):
     @property
     def spread(self) -> float:
         """The standard error that its interval implies. A posterior's far tails do not move it."""
-        return (self.upper - self.lower) / (2 * _Z)
+        return (self.upper - self.lower) / (2 * Z_95)
 
     @property
     def excludes_zero(self) -> bool:
@@ -87,15 +85,15 @@ def decompose(total: Interval, direct: Interval, correlation: float) -> dict[str
     variance, covariance = total.spread**2, correlation * total.spread * direct.spread
     difference = total.estimate - direct.estimate
     se = np.sqrt(variance + direct.spread**2 - 2 * covariance)
-    indirect = Interval(difference, se, difference - _Z * se, difference + _Z * se)
+    indirect = Interval(difference, se, difference - Z_95 * se, difference + Z_95 * se)
     with_total = variance - covariance
     with np.errstate(all="ignore"):
         share = np.divide(difference, total.estimate)
         share_se = np.sqrt(se**2 - 2 * share * with_total + share**2 * variance) / total.estimate
         # The shares p for which (indirect - p total)² is within Z² times its variance.
-        a = total.estimate**2 - _Z**2 * variance
-        b = difference * total.estimate - _Z**2 * with_total
-        reach = np.sqrt(b**2 - a * (difference**2 - (_Z * se) ** 2))
+        a = total.estimate**2 - Z_95**2 * variance
+        b = difference * total.estimate - Z_95**2 * with_total
+        reach = np.sqrt(b**2 - a * (difference**2 - (Z_95 * se) ** 2))
     ends = ((b - reach) / a, (b + reach) / a) if a > 0 else (np.nan, np.nan)
     proportion = Interval(share, abs(share_se), *ends)
     return dict(zip(QUANTITIES, (total, direct, indirect, proportion), strict=True))

@@ -2,9 +2,10 @@
 
 import numpy as np
 import polars as pl
-from scipy.special import ndtr, ndtri
+from scipy.special import ndtr
 
 from mendelax.genetics.instruments import Pairs, units_note
+from mendelax.genetics.p_values import Z_95
 from mendelax.plugins.mr.fits import MethodFits
 from mendelax.plugins.mr.rescaling import per_in_words
 from mendelax.plugins.mr.units import RATIO_COLUMNS, ratio_columns, ratio_names
@@ -14,7 +15,6 @@ from mendelax.runtime.tables import frame_of
 
 # Longer sheets would take longer to write than their pairs took to fit.
 MOST_SAVED_ROWS = 10_000
-_Z = ndtri(0.975)
 _ABOUT_VARIANTS = ("chromosome", "position", "effect_allele", "other_allele", "proxy", "proxy_r2")
 _STRENGTH_AND_Q = ("mean_f", "conditional_f", "q", "q_p_value", "i2")
 _STEIGER = ("r2_exposure", "r2_outcome", "steiger_z", "steiger_p_value")
@@ -147,7 +147,7 @@ def _leave_one_out(analysis: Analysis) -> pl.DataFrame:
     if "leave_one_out" not in found:
         return pl.DataFrame()
     estimate, se = (_spread(found[name], pairs) for name in ("leave_one_out", "leave_one_out_se"))
-    interval = {"estimate": estimate, "lower": estimate - _Z * se, "upper": estimate + _Z * se}
+    interval = {"estimate": estimate, "lower": estimate - Z_95 * se, "upper": estimate + Z_95 * se}
     with np.errstate(invalid="ignore", divide="ignore"):
         p = 2 * ndtr(-np.abs(estimate / se))
     names = _spread(ratio_names(pairs)[pairs.pair_of_row], pairs)

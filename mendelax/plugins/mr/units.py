@@ -8,6 +8,7 @@ from scipy.special import ndtri
 
 from mendelax.findings import Finding, doubt, note
 from mendelax.genetics.instruments import Pairs
+from mendelax.genetics.p_values import Z_95
 from mendelax.plugins.mr.per import Per
 from mendelax.text_lists import listed
 
@@ -16,7 +17,7 @@ RATIO_COLUMNS = {
     ODDS_RATIO: ("odds_ratio", "or_lower", "or_upper"),
     HAZARD_RATIO: ("hazard_ratio", "hr_lower", "hr_upper"),
 }
-_LEVEL, _POWER = ndtri(0.975), ndtri(0.8)
+_POWER = ndtri(0.8)
 # With a share f of cases, standard errors imply a trait's SD of 1/√(f(1 − f)) on the log odds
 # scale, and of √(f(1 − f)) in a linear model. These allow for f from 0.002 to 0.5.
 _SD_OF_LOG_ODDS, _SD_OF_CASES = (1.8, 25.0), (0.04, 0.52)
@@ -55,7 +56,7 @@ def detectable(lower: np.ndarray | float, upper: np.ndarray | float) -> np.ndarr
 
     It is taken from the 95% interval, since a standard error misleads where the tails are heavy.
     """
-    return np.asarray((upper - lower) / (2 * _LEVEL) * (_LEVEL + _POWER))
+    return np.asarray((upper - lower) / (2 * Z_95) * (Z_95 + _POWER))
 
 
 def perhaps_binary(pairs: Pairs) -> list[Finding]:

@@ -10,6 +10,7 @@ from jax import Array
 from scipy.special import ndtri
 
 from mendelax.genetics.mr import MR_COLUMNS, MRMethod
+from mendelax.genetics.p_values import Z_95
 from mendelax.kernel import priors
 from mendelax.kernel.data import Data, DataSets, Flags, Row
 from mendelax.kernel.hooks import hookimpl
@@ -26,8 +27,6 @@ NO_EXPOSURE_SIGNAL = (
     "[no-exposure-signal] "
     "the genome shows no effect on the exposure, so the prior sets the interval"
 )
-
-_Z_95 = 1.959963984540054
 
 
 class Cause(Model):
@@ -94,7 +93,7 @@ class Cause(Model):
         return Importance(draws=16384, components=6, rounds=8, efficiency=0.5)
 
     def prepare(self, data: Data) -> Data:
-        widest = data.masked(jnp.abs(data["by"] / data["bx"])).max() / _Z_95
+        widest = data.masked(jnp.abs(data["by"] / data["bx"])).max() / Z_95
         return data.with_constants(prior_sd=jnp.asarray(self.prior_sd or widest, float))
 
     def parameters(self, data: Data) -> dict[str, Prior]:

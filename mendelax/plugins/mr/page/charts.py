@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
+from mendelax.genetics.p_values import Z_95
 from mendelax.plugins.mr.page.forest import estimates_plot
 from mendelax.plugins.mr.views import Effect, MethodEstimate
 from mendelax.report import style, words
@@ -22,7 +23,6 @@ from mendelax.report.marginals import Marginal
 from mendelax.report.page import Chart
 from mendelax.report.style import GREY, INK, PALE, line_style, plain, segments, styled
 
-_Z = 1.959964
 _OUTLIER = "IVW outlier"
 
 
@@ -125,7 +125,7 @@ def scatter_plot(effect: Effect) -> Figure:
     lines = [(index, fit) for index, fit in enumerate(effect.fits) if _has_line(fit)]
     names = [plain(fit.label, 26) for _, fit in lines]
     figure, axes = style.canvas(4.4, right=style.width_of([*names, _OUTLIER]) + 0.75)
-    across, up = _Z * data.sx[:, k], _Z * data.sy
+    across, up = Z_95 * data.sx[:, k], Z_95 * data.sy
     faint = {"linewidth": np.interp(len(x), [50, 1000], [0.8, 0.25]), "zorder": 1}
     segments(axes, (x - across, x + across), (y, y), **faint)
     segments(axes, (x, x), (y - up, y + up), **faint)
@@ -154,14 +154,14 @@ def forest_plot(effect: Effect) -> Figure:
 def funnel_plot(effect: Effect) -> Figure:
     """Each variant's own estimate against its precision."""
     rows = _variants(effect, effect.from_ivw("ratio"), effect.from_ivw("ratio_se")).finite()
-    precision = 2 * _Z / (rows.upper - rows.lower)
+    precision = 2 * Z_95 / (rows.upper - rows.lower)
     name, centre = _overall(effect)
     limits = rows.limits(centre, trim=True)
     figure, axes = style.canvas(3.8, top=0.35)
     place = effect_axis(axes, limits, effect.ratio is not None)
     top = 1.08 * precision.max()
     heights = np.geomspace(top / 300, top, 80)
-    walls = place(np.r_[centre - _Z / heights, np.nan, centre + _Z / heights])
+    walls = place(np.r_[centre - Z_95 / heights, np.nan, centre + Z_95 / heights])
     axes.plot(walls, np.r_[heights, np.nan, heights], color=PALE, label="95% limits by chance")
     axes.axvline(place(centre), color=INK, linestyle="--", linewidth=1, label=name)
     x = place(rows.estimate)
@@ -233,7 +233,7 @@ def _effects_plot(effect: Effect, rows: Intervals, **options: Any) -> Figure:
 def _variants(effect: Effect, estimate: np.ndarray | None, se: np.ndarray | None) -> Intervals:
     assert estimate is not None and se is not None
     with np.errstate(invalid="ignore"):
-        ends = estimate - _Z * se, estimate + _Z * se
+        ends = estimate - Z_95 * se, estimate + Z_95 * se
     return Intervals(effect.data.variants, estimate, *ends, effect.outliers, _OUTLIER)
 
 

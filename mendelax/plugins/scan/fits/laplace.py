@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Shaped
 
 from mendelax.findings import OK
+from mendelax.genetics.p_values import Z_95
 from mendelax.io.genotypes import Dosages
 from mendelax.plugins.scan.fits.density import CohortDensity, Positions
 from mendelax.plugins.scan.fits.newton import Expansion, maximise
@@ -15,7 +16,6 @@ from mendelax.plugins.scan.fits.null import NullFit, log_volume
 from mendelax.plugins.scan.statistics import PerVariant
 
 SUMMARIES = ("estimate", "se", "lower", "upper")
-Z_95 = 1.959964
 # At the ends of the 95% interval, the log density may be this far from the normal curve's.
 MOST_MISFIT = 1.0
 # A curvature that changes by less than this share per SD gives an eighth of that misfit.

@@ -13,12 +13,12 @@ import numpy as np
 from jaxtyping import Float
 from numpy.polynomial import chebyshev, polynomial
 
+from mendelax.genetics.p_values import Z_95
 from mendelax.io.genotypes import Dosages
 from mendelax.plugins.scan.fits.density import CohortDensity
 from mendelax.plugins.scan.fits.laplace import (
     LARGE_GAIN,
     MOST_MISFIT,
-    Z_95,
     Fits,
     Mask,
     needs_own_maximum,
