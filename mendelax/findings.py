@@ -10,6 +10,8 @@ log = logging.getLogger("mendelax")
 
 OK = "ok"
 Severity = Literal["stop", "doubt", "note"]
+# Several checks can find these, each in its own words. One doubt of every fit says it all.
+_SAID_ONCE = ("ld-squared",)
 
 
 @dataclass(frozen=True)
@@ -110,12 +112,18 @@ class Findings:
             each for each, general in self._found.items() if general and each.severity == "doubt"
         ]
 
+    def is_covered(self, finding: Finding) -> bool:
+        """Whether a doubt of every fit has said this in other words. If so, it is never added."""
+        return finding.code in _SAID_ONCE and any(
+            each.code == finding.code and not each.traits for each in self.input_doubts
+        )
+
     def __iter__(self) -> Iterator[Finding]:
         return iter(list(self._found))
 
     def _add(self, findings: Collection[Finding | None], about_inputs: bool) -> None:
         for finding in findings:
-            if finding is not None and finding not in self._found:
+            if finding is not None and finding not in self._found and not self.is_covered(finding):
                 self._found[finding] = about_inputs
                 if not self.quiet:
                     log.log(logging.INFO if finding.routine else logging.WARNING, str(finding))

@@ -75,9 +75,7 @@ def with_ld(
         f"The instruments are correlated (r² up to {_largest_r2(ld):.2g}), so the methods were "
         f"given their LD matrix from {source}."
     )
-    said_already = {each.code for each in job.findings.input_doubts} & {"ld-squared"}
-    found = [each for each in review.findings if each.code not in said_already]
-    job.findings.add(*found, routine("correlated-instruments", said))
+    job.findings.add(*review.findings, routine("correlated-instruments", said))
     return rows, ld
 
 

@@ -108,8 +108,7 @@ def _locus(rows: pl.DataFrame, source: LdSource) -> Locus:
 
 def _status(rows: pl.DataFrame, fit: Fit, study: Study, region: str, findings: Findings) -> str:
     """That of a locus. Its findings join the run's."""
-    said_already = {each.code for each in findings.input_doubts} & {"ld-squared"}
-    own = [each for each in fit.findings if each.code not in said_already] + _lost_lead(rows)
+    own = [each for each in fit.findings if not findings.is_covered(each)] + _lost_lead(rows)
     if rows["caveat"].count() and fit.signals:
         members = np.concatenate([signal.members for signal in fit.signals])
         in_sets = rows.filter(ALIVE)[members].with_columns(source=0)
