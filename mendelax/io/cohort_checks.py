@@ -24,9 +24,11 @@ _PERSON_KEY = re.compile(
 _NINES = [sign * (10**digits - 1) for digits in range(2, 8) for sign in (1, -1)]
 # Arrays of genotypes use -1, EIGENSTRAT 9, and questionnaires small negative numbers.
 _GENOTYPE_CODES = (-1, 9)
-_CODES = [*_NINES, *range(-8, 0), 9]
+_CODES = [*_NINES, *range(-9, 0), 9]
 # Fewer values do not show what a column's range is.
 _FEWEST_VALUES = 100
+# In a shorter column, a code must lie this many times its range from the rest.
+_FEWEST_FOR_FAR_CODES, _FAR = 5, 5
 _FEWEST_LEVELS_OF_MEASUREMENT = 10
 _MOST_UNCALLED_SHARE = 0.2
 _MOST_OUTLYING_SHARE = 0.02
@@ -37,9 +39,14 @@ _TIMES_CHANCE = 10
 
 
 class StrayCodes:
-    """Finds codes for a missing value, such as -999, by how far they lie from a column's values."""
+    """Finds codes for a missing value, such as -999, by how far they lie from a column's values.
 
-    def __init__(self) -> None:
+    Args:
+        genotypes: A column of 0, 1 and 2 is taken for a genotype, in which -1 and 9 are codes.
+    """
+
+    def __init__(self, genotypes: bool = True) -> None:
+        self._genotypes = genotypes
         self._found: dict[str, list[float]] = {}
 
     def blank(self, block: Rows, names: Sequence[str]) -> None:
@@ -49,7 +56,7 @@ class StrayCodes:
         for index in np.flatnonzero(suspect).tolist():
             values = block[:, index]
             values[np.isin(values, self._found.get(names[index], []))] = np.nan
-            if codes := _codes_in(values[np.isfinite(values)]):
+            if codes := _codes_in(values[np.isfinite(values)], self._genotypes):
                 self._found.setdefault(names[index], []).extend(codes)
                 values[np.isin(values, codes)] = np.nan
 
@@ -63,22 +70,30 @@ class StrayCodes:
         return note("stray-missing-code", message, source) if found else None
 
 
-def _codes_in(values: Column) -> list[float]:
+def _codes_in(values: Column, genotypes: bool) -> list[float]:
     """The usual codes that lie well outside the range of the other values."""
     usual = np.isin(values, _CODES)
-    if len(rest := values[~usual]) < _FEWEST_VALUES or not (width := np.ptp(rest)):
+    if len(rest := values[~usual]) < _FEWEST_FOR_FAR_CODES or not (width := np.ptp(rest)):
         return []
     low, high, measured = rest.min(), rest.max(), len(np.unique(rest))
-    candidates = np.unique(values[usual]).tolist()
+    candidates, is_short = np.unique(values[usual]).tolist(), len(rest) < _FEWEST_VALUES
+    has_small_negatives = any(-9 < each < 0 for each in candidates)
+    # A scale of whole numbers that runs below zero has its neighbours of zero too.
+    runs_below_zero = {-1, -2} <= set(candidates) and low + 1 <= 2 * rest.std()
 
     def is_code(value: float) -> bool:
         gap = max(low - value, value - high)
+        is_far = bool(gap > width * (_FAR if is_short else 1))
         if value in _NINES:
-            return bool(gap > width)
+            return is_far or bool(value < 0 <= low and not has_small_negatives)
+        if value == -9 and is_far and not has_small_negatives:
+            return True
+        if is_short or runs_below_zero:
+            return False
         if measured >= _FEWEST_LEVELS_OF_MEASUREMENT and value < 0 <= low and gap > 2 * rest.std():
             return True
         # A scale that merely runs through -1 has it often, or has -2 as well.
-        is_scale = -2 in candidates or usual.mean() > _MOST_UNCALLED_SHARE
+        is_scale = not genotypes or -2 in candidates or usual.mean() > _MOST_UNCALLED_SHARE
         return bool(low == 0 and 1 < high <= 2 and value in _GENOTYPE_CODES and not is_scale)
 
     return list(filter(is_code, candidates))

@@ -29,6 +29,9 @@ def doubts(trait, genotypes=GENOTYPES, **ids):
         *((GENOTYPE, [code]) for code in (-1, 9, -99)),
         *((BMI, codes) for codes in ([-1, -3], [99], [-999, 9999])),
         (NORMAL, [-99]),
+        (NORMAL[:12], [-999, 999]),
+        (np.round(1e4 * np.exp(NORMAL)), [-999]),
+        (1.0 * (NORMAL > 0), [-9]),
     ],
 )
 def test_codes_are_missing(values, codes):
@@ -41,7 +44,8 @@ def test_codes_are_missing(values, codes):
     [
         *(GENOTYPE - 1, np.arange(2000) % 5 - 2, np.round(3 * NORMAL), np.arange(2000) % 10),
         *(np.arange(2000) % 100, 99 * (NORMAL > 0), np.append(np.round(6 + NORMAL * 2), -1)),
-        np.clip(np.round(NORMAL), -1, 2),
+        *(np.clip(np.round(NORMAL), -1, 2), np.round(1 + 3 * NORMAL), np.arange(2000) % 12 - 9),
+        [3, 8, 12, 20, 31, 40, 99],
     ],
 )
 def test_real_values_stay(values):

@@ -1,5 +1,6 @@
 """From what users pass as data to the data sets that any model takes."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -11,6 +12,7 @@ from mendelax.errors import InputError
 from mendelax.findings import Finding, Findings, note
 from mendelax.genetics.instruments import Pairs
 from mendelax.io.cells import respellings
+from mendelax.io.cohort_checks import StrayCodes
 from mendelax.io.tables import read_table
 from mendelax.kernel.data import DataSets, identities_of
 from mendelax.kernel.groups import is_missing, numbered
@@ -19,6 +21,8 @@ from mendelax.kernel.numpyro_model import NumPyroModel
 from mendelax.plugins.fit.columns import columns_of, name_of, table_columns
 from mendelax.plugins.methods import data_sets, load_pairs, obstacle, usable
 from mendelax.text_lists import listed
+
+_GENOTYPE = re.compile(r"geno|dosage|snp|^rs\d|^g_?\d*$", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -42,7 +46,7 @@ def separate_sets(method: Method, sources: Sequence[Any], findings: Findings) ->
     each = [columns_of(method, source) for source in sources]
     if isinstance(method, NumPyroModel) and (constants := _beside_the_rows(each)):
         # These may refer to rows by position, so none can be dropped.
-        return FitData(DataSets.of(each, constants))
+        return FitData(_without_codes(method, DataSets.of(each, constants), findings))
     sets = DataSets.of(each)
     return FitData(_without_missing(method, sets, findings))
 
@@ -102,7 +106,24 @@ def _beside_the_rows(each: Sequence[dict[str, np.ndarray]]) -> set[str]:
     return {name for one in lengths for name, own in one.items() if own < max(one.values())}
 
 
+def _without_codes(method: Method, sets: DataSets, findings: Findings) -> DataSets:
+    """With NaN in place of codes for a missing value, such as -999. All sets are judged as one."""
+    columns = dict(sets.columns)
+    for name, values in sets.columns.items():
+        if name in method.groups or values.dtype.kind not in "iuf" or not values.size:
+            continue
+        block = values.reshape(len(values), -1).astype(float)
+        names = [name] if values.ndim == 1 else [f"{name}[{k + 1}]" for k in range(block.shape[1])]
+        codes = StrayCodes(genotypes=bool(_GENOTYPE.search(name)))
+        codes.blank(block, names)
+        if found := codes.note(""):
+            findings.add(found)
+            columns[name] = block.reshape(values.shape)
+    return replace(sets, columns=columns)
+
+
 def _without_missing(method: Method, sets: DataSets, findings: Findings) -> DataSets:
+    sets = _without_codes(method, sets, findings)
     # A function's `y=None` is optional as a whole, and not row by row.
     may_lack = method.optional_columns
     if isinstance(method, NumPyroModel):

@@ -1,0 +1,44 @@
+"""Codes for a missing value must not be fitted as values, nor real values taken for codes."""
+
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+import polars as pl
+import pytest
+
+import mendelax as mx
+from mendelax.findings import Findings
+from mendelax.plugins.fit.data import grouped_sets, separate_sets
+from tests.targets import Conjugate, exact, line
+
+pytestmark = pytest.mark.usefixtures("unoptimised")
+
+
+def test_a_missing_code_is_dropped_and_reported(tmp_path):
+    data = line(rows=30)
+    coded = pl.concat([pl.DataFrame(data), pl.DataFrame({"x": [3.0, -999], "y": [-999.0, 2]})])
+    coded.write_csv(tmp_path / "line.csv")
+    posterior = mx.fit(Conjugate(), tmp_path / "line.csv")
+    mean, sd = exact(data)[0]["beta"]
+    assert (np.abs(posterior.draws["beta"].mean(axis=0) - mean) < 0.05 * sd).all()
+    said = posterior.findings.filter(code="stray-missing-code")["message"].to_list()
+    assert "-999 in x" in said[0] and "-999 in y" in said[1]
+
+
+def test_groups_too_short_to_show_a_code_are_judged_together():
+    table = pl.DataFrame(line(rows=30) | {"gene": np.arange(30) // 3})
+    table[4, "y"] = 9999
+    data, _ = grouped_sets(Conjugate(), table, "gene", Findings(quiet=True))
+    assert data.sets.sizes.tolist() == [3, 2, *[3] * 8]
+
+
+@pytest.mark.parametrize(("column", "rows"), [("genotype", 190), ("score", 200)])
+def test_minus_one_is_a_code_only_in_a_genotype(column, rows):
+    def model(y, genotype=None, score=None):
+        x = score if genotype is None else genotype
+        numpyro.sample("y", dist.Normal(x * numpyro.sample("slope", dist.Normal())), obs=y)
+
+    values = np.where(np.arange(200) < 10, -1, np.arange(200) % 3)
+    given = {column: values, "y": line(rows=200)["y"]}
+    data = separate_sets(mx.from_numpyro(model), [given], Findings(quiet=True))
+    assert data.sets.sizes.tolist() == [rows]
