@@ -319,7 +319,10 @@ def correlation_matrix(
     if (np.abs(matrix) > 1 + rounding).any() or (not with_gaps and np.isnan(matrix).any()):
         raise InputError(f"{name} must hold correlations between -1 and 1, with none missing.")
     if (np.abs(np.diag(matrix) - 1) > rounding).any():
-        raise InputError(f"{name} must have ones on its diagonal; give correlations.")
+        raise InputError(
+            f"{name} must have ones on its diagonal; give correlations, with the rows in the same "
+            "order as the columns."
+        )
     if not np.allclose(matrix, matrix.T, atol=rounding, equal_nan=True):
         raise InputError(f"{name} is not symmetric; give the whole matrix.")
     return (matrix + matrix.T) / 2
