@@ -47,7 +47,7 @@ class OutputFolder:
             raise InputError(f"The path {whole!a} is not UTF-8. Name another folder.", "bad-name")
         self.path, self.record, self._findings = path, record, findings
         self._inputs = {Path(each["path"]) for each in record["inputs"] if "path" in each}
-        identity = json.dumps(_identity(record), sort_keys=True)
+        identity = json.dumps([_identity(record), LAYOUT_VERSION], sort_keys=True)
         name = hashlib.sha256(identity.encode()).hexdigest()[:16]
         self.unfinished = path.absolute() / UNFINISHED / name
         # Leave to overwrite, once given, lasts until the run is finished.
@@ -178,8 +178,7 @@ class OutputFolder:
                 (self.path / name).unlink(missing_ok=True)
 
     def _begun(self) -> dict[Path, Record]:
-        records = self.unfinished.parent.glob(f"{'[0-9a-f]' * 16}/{RECORD}")
-        return {each.parent: read_record(each.parent) for each in records}
+        return unfinished_runs(self.path.absolute())
 
     def _remove(self, begun: Iterable[Path]) -> None:
         for each in begun:
@@ -214,6 +213,12 @@ def read_record(folder: Path) -> Record:
     return record if is_ours else {}
 
 
+def unfinished_runs(folder: Path) -> dict[Path, Record]:
+    """The record of each run that was begun in a folder, by the place of its chunks."""
+    records = sorted(folder.glob(f"{UNFINISHED}/{'[0-9a-f]' * 16}/{RECORD}"))
+    return {each.parent: read_record(each.parent) for each in records}
+
+
 def holds_another_run(folder: Path, record: Record) -> bool:
     """Whether the run of this record has since been replaced in its folder."""
     saved = read_record(folder)
@@ -242,7 +247,7 @@ def _left_behind(place: Path, begun: Record) -> Any:
     return note(
         "chunks-not-used",
         f"{place} holds the chunks of a run that {cause}. This run starts again without them, and "
-        "leaves them there for you to delete.",
+        "leaves them there for you to open with mendelax.load, or to delete.",
     )
 
 

@@ -32,15 +32,9 @@ class Store:
 
     def get(self, stage: str, number: int, *names: str) -> Tables:
         """The named tables, or all."""
-        import polars as pl
-
         path = self._file(stage, number)
         try:
-            with zipfile.ZipFile(path) as archive:
-                return {
-                    name: pl.read_ipc_stream(archive.read(name))
-                    for name in names or archive.namelist()
-                }
+            return read_chunk(path, *names)
         except zipfile.BadZipFile as error:
             path.unlink()
             raise OSError(
@@ -51,8 +45,24 @@ class Store:
         """One table of each of a stage's chunks, in order."""
         return (self.get(stage, number, name)[name] for number in range(count))
 
+    def finished(self) -> list[Path]:
+        """The file of every whole chunk, by stage and then by number."""
+        files = (each for each in self.path.rglob("*.zip") if each.stem.isdigit())
+        whole = filter(zipfile.is_zipfile, files)
+        return sorted(whole, key=lambda each: (each.parent, int(each.stem)))
+
     def _file(self, stage: str, number: int) -> Path:
         return self.path / stage / f"{number:06}.zip"
+
+
+def read_chunk(path: Path, *names: str) -> Tables:
+    """The named tables in a chunk's file, or all. Every layout so far stores them alike."""
+    import polars as pl
+
+    with zipfile.ZipFile(path) as archive:
+        return {
+            name: pl.read_ipc_stream(archive.read(name)) for name in names or archive.namelist()
+        }
 
 
 def _write(tables: Tables, path: Path) -> None:

@@ -202,6 +202,43 @@ def test_an_unfinished_run_of_an_earlier_release_is_redone_and_kept(command, tmp
     assert (code, len(table)) == (0, 1)
     assert "mendelax 0.2.0 began" in said
     assert before.items() <= contents(out).items()
+    assert mx.load(out).record["versions"]["mendelax"] == mx.__version__
+    [old] = out.glob("unfinished/*")
+    assert mx.load(old).rows("replicates/method 1")["value truth"].to_list() == [[0.1]] * 4
+
+
+def test_unfinished_runs_of_an_earlier_release_open():
+    scan, screen = (mx.load(RELEASED / f"0.2.0/unfinished-{each}") for each in ("scan", "screen"))
+    for result in (scan, screen):
+        [(code, message)] = result.findings["code", "message"].rows()
+        assert code == "unfinished-run" and "mendelax 0.2.0" in message
+    given = pl.read_csv(RELEASED / "instruments.csv")
+    assert scan.tables["variants/rows"]["z_y"].to_list() == pytest.approx(given["by"] / given["sy"])
+    slope = given["bx"].dot(given["by"]) / given["bx"].dot(given["bx"])
+    assert screen.tables["pairs/results"]["estimate"].to_list() == pytest.approx([slope])
+    assert screen.tables["exposures/proxies"].is_empty()
+
+
+def test_an_unfinished_run_opens_and_can_then_be_finished(texts, tmp_path):
+    out, files = tmp_path / "out", texts * 2
+
+    def fail_at_last(number):
+        if number == 3:
+            raise MemoryError
+
+    with pytest.raises(MemoryError):
+        count(*files, out=out, before_chunk=fail_at_last)
+    [cut_short] = out.glob("unfinished/*/count/000000.zip")
+    cut_short.write_bytes(cut_short.read_bytes()[:50])
+    before, result = contents(out), mx.load(out)
+    assert result.table.rows() == [("count/rows", 2)]
+    assert result.tables["count/rows"]["from_chunk", "size"].rows() == [(1, 2), (2, 1)]
+    assert contents(out) == before
+    shutil.copytree(RELEASED / "0.2.0/unfinished", out, dirs_exist_ok=True)
+    with pytest.raises(mx.InputError, match=r"several unfinished runs.*by 0\.2\.0"):
+        mx.load(out)
+    count(*files, out=out)
+    assert mx.load(out).table["size"].to_list() == [1, 2, 1, 2]
 
 
 def test_a_folder_that_cannot_be_loaded_says_why(texts, tmp_path):
