@@ -59,7 +59,7 @@ class OutputFolder:
         if self.path.exists() and not self.path.is_dir():
             raise InputError(f"{self.path} is a file. Name a folder for the results.", "occupied")
         self._earlier = read_record(self.path)
-        others = [("the results of a run", self._earlier)]
+        others = [] if self._is_an_old_draft() else [("the results of a run", self._earlier)]
         others += [("an unfinished run", each) for each in self._begun().values() if _live(each)]
         for kind, other in others:
             if other and (difference := self._difference(other)) and not self._overwrite:
@@ -176,6 +176,13 @@ class OutputFolder:
             stale = (self.path / name).resolve()
             if self.path.resolve() in stale.parents and stale not in self._inputs:
                 (self.path / name).unlink(missing_ok=True)
+
+    def _is_an_old_draft(self) -> bool:
+        """An earlier release was killed while it wrote this command's results from its chunks."""
+        earlier = self._earlier
+        if not earlier or earlier.get("finished") or earlier["format_version"] >= FORMAT_VERSION:
+            return False
+        return earlier["command"] == self.record["command"] and bool(self._begun())
 
     def _begun(self) -> dict[Path, Record]:
         return unfinished_runs(self.path.absolute())

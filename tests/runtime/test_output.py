@@ -193,9 +193,17 @@ def test_an_earlier_release_is_replaced_only_on_request(texts, tmp_path):
     assert not (out / "variant_results.tsv").exists()
 
 
-def test_an_unfinished_run_of_an_earlier_release_is_redone_and_kept(command, tmp_path):
+@pytest.mark.parametrize("was_writing", [False, True])
+def test_an_unfinished_run_of_an_earlier_release_is_redone_and_kept(command, tmp_path, was_writing):
     out = shutil.copytree(RELEASED / "0.2.0/unfinished", tmp_path / "out")
     before = contents(out)
+    if was_writing:
+        [begun] = output.unfinished_runs(out).values()
+        del begun["layout_version"]
+        state = {"files": ["results.tsv", "report.html"], "finished": False}
+        (out / "run.json").write_text(json.dumps(begun | state))
+        (out / "results.tsv").write_text("method\nivw\n")
+    assert mx.load(out).table.rows() == [("replicates/method 1", 1)]
     cell = "--set theta=0.1 --set pleiotropy=balanced --set invalid=0.2"
     line = f"simulate horse-few --method ivw --replicates 4 {cell}"
     code, table, said = command(*line.split(), "--out", out)
