@@ -5,7 +5,8 @@ import polars as pl
 from scipy import special
 
 from benchmarks.inputs import SEED
-from mendelax.plugins.mr.example import BED_START, bed_bytes
+from mendelax.io.genotypes import BED_START
+from mendelax.plugins.mr.example import bed_bytes
 
 RANDOM = np.random.default_rng(SEED)
 _DISTINCT_VARIANTS = 1000

@@ -7,8 +7,9 @@ import polars as pl
 
 from benchmarks.inputs import SEED
 from mendelax.genetics.p_values import log_p_of
+from mendelax.io.genotypes import BED_START
 from mendelax.io.linkage import unit_dosages
-from mendelax.plugins.mr.example import BED_START, bed_bytes, simulate_genotypes
+from mendelax.plugins.mr.example import bed_bytes, simulate_genotypes
 
 # Every stretch of the genome repeats these genotypes, further apart than any window.
 LOCI, PER_LOCUS, PEOPLE, SPACING = 250, 200, 500, 290

@@ -28,14 +28,16 @@ if TYPE_CHECKING:
     import pgenlib
 
 MISSING = -1
+# A last byte of 0 would mean a row for each person, as the oldest versions of PLINK wrote.
+BED_START = b"\x6c\x1b\x01"
 LARGEST_VCF_BYTES = 500_000_000
 MOST_VCF_GENOTYPES = 4_000_000_000
 # The four people of each possible byte of a .bed file, as copies of the .bim's first allele.
 # Looking bytes up here takes 0.17 ns a genotype, and bed-reader's decoder 1.1 ns.
 _BED_COUNTS = np.array([2, MISSING, 1, 0], np.int8)[np.arange(256)[:, None] >> [0, 2, 4, 6] & 3]
 _BED_DOSAGES = np.where(_BED_COUNTS == MISSING, np.nan, _BED_COUNTS).astype(np.float32)
-# A block of genotypes should stay near the cache, but matrix products are slow on very few rows.
-_BLOCK_GENOTYPES, _FEWEST_IN_BLOCK = 1 << 19, 16
+# A block should stay in the processor's cache, but matrix products are slow on very few rows.
+_BLOCK_GENOTYPES, _FEWEST_IN_BLOCK = 1 << 21, 16
 _HELD_GENOTYPES = 1 << 23
 _AUTOSOME = re.compile(r"(?i)(chr)?(0?[1-9]|1\d|2[0-2])|PAR[12]|XY")
 _X = re.compile(r"(?i)(chr)?(X|23)")
@@ -157,21 +159,18 @@ class Bed(_Plink):
     """PLINK 1's .bed, .bim and .fam."""
 
     def __init__(self, path: Path, role: str) -> None:
-        from bed_reader import open_bed
-
         super().__init__((path, beside(path, ".bim"), beside(path, ".fam")), role)
         people = len(self.people)
         self._width = -(-people // 4)
-        with reading(path, role):
-            reader = open_bed(path, iid_count=people, sid_count=self.size, num_threads=1)
+        with reading(path, role), path.open("rb") as file:
             if path.stat().st_size != 3 + self.size * self._width:
                 raise InputError(
                     f"{path} is truncated, or does not belong with its .bim ({self.size:,} "
                     f"variants) and .fam ({people:,} people). Copy the three files again.",
                     "unreadable-genotypes",
                 )
-            # This checks the file's first bytes, which give its layout.
-            reader.read((0, 0))
+            if file.read(3) != BED_START:
+                raise ValueError("it is not a .bed by variant, as plink --make-bed writes them")
 
     def counts(self, indices: Indices) -> Counts:
         with reading(self.files[0], self.role):

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from bed_reader import open_bed, to_bed
 
+from mendelax.errors import InputError
 from mendelax.io.genotypes import READERS, Bed
 
 PEOPLE = 41
@@ -105,3 +106,11 @@ def test_bed_files_are_decoded_as_bed_reader_does_and_after_pickling(tmp_path):
     np.testing.assert_array_equal(counts, np.nan_to_num(theirs[[3, 0]], nan=-1))
     [stretch] = pickle.loads(pickle.dumps(list(files.stretches(np.arange(PEOPLE), most=9))))
     np.testing.assert_array_equal(np.vstack(list(stretch.blocks())), theirs)
+
+
+def test_a_bed_file_by_person_is_refused(tmp_path):
+    """With these sizes, it is as long as one by variant."""
+    calls = np.random.default_rng(0).integers(3, size=(8, 12)).astype("int8")
+    to_bed(tmp_path / "g.bed", calls, major="individual")
+    with pytest.raises(InputError, match="by variant"):
+        Bed(tmp_path / "g.bed", "genotypes")

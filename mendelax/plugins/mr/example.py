@@ -13,6 +13,7 @@ from xopen import xopen
 
 from mendelax.findings import log, routine
 from mendelax.genetics.p_values import log_p_of
+from mendelax.io.genotypes import BED_START
 from mendelax.io.identity import ALLELES
 from mendelax.io.linkage import unit_dosages
 from mendelax.kernel.files import write_whole
@@ -22,7 +23,6 @@ from mendelax.plugins.mr.result import MRResult
 from mendelax.runtime.run import Run
 
 CAUSAL_EFFECT = 0.4
-BED_START = b"\x6c\x1b\x01"
 _EXPOSURE_N, _CASES, _CONTROLS = 450_000, 60_000, 190_000
 _PER_LOCUS, _LOCUS_GAP, _SPACING = 60, 12_000_000, 2500
 _ALLELE_PAIRS = {"AG": 0.34, "CT": 0.34, "AC": 0.085, "GT": 0.085, "AT": 0.07, "CG": 0.08}
