@@ -10,15 +10,13 @@ import polars as pl
 from mendelax.errors import InputError
 from mendelax.findings import OK, Finding, note, routine
 from mendelax.io.genotypes import Genotypes
-from mendelax.io.selection.studies import open_trait_files
-from mendelax.kernel.devices import choose_devices
+from mendelax.kernel.devices import choose_devices, serial_blas
 from mendelax.kernel.method import Method
 from mendelax.kernel.model import Model
 from mendelax.kernel.progress import progress
 from mendelax.kernel.settings import check_all_used, configure
 from mendelax.options import listed_values
 from mendelax.plugins.scan import people, summaries
-from mendelax.plugins.scan.gwas_files import from_studies
 from mendelax.plugins.scan.leads import LeadFinder, ScanOverview, is_known, read_known
 from mendelax.plugins.scan.models import GENOTYPE, Columns, ScanMethod, expecting_people
 from mendelax.plugins.scan.options import FILES, GENOTYPES, ScanOptions
@@ -145,6 +143,10 @@ def _open(options: ScanOptions, method: ScanMethod, keep_correlation: bool, run:
     if kind == GENOTYPES:
         return _open_genotypes(options, method, keep_correlation, run)
     if kind == FILES:
+        # The readers of GWAS files are slow to import, and no other input needs them.
+        from mendelax.io.selection.studies import open_trait_files
+        from mendelax.plugins.scan.gwas_files import from_studies
+
         method.check_traits(len(wanted or sources))
         studies = open_trait_files(sources, options, run.formats)
         offered = [study.trait for study in studies]
@@ -177,7 +179,8 @@ def _open_genotypes(
     cohort = people.matched_cohort(pheno, covar, sets[0].people, name, run.findings)
     if options.rank_normalise:
         cohort = cohort._replace(traits=people.rank_normalised(cohort.traits))
-    regressions = CohortTraits.of(cohort, traits, pheno.name, run.findings)
+    with serial_blas:
+        regressions = CohortTraits.of(cohort, traits, pheno.name, run.findings)
     analysed = (
         f"{len(cohort.places):,} of {len(sets[0].people):,} genotyped people were analysed, with "
         f"{len(traits)} traits and {regressions.covariates} covariates."
