@@ -23,11 +23,11 @@ from mendelax.plugins.finemap.correlations import LdSource, ld_source
 from mendelax.plugins.finemap.estimator import Susie
 from mendelax.plugins.finemap.fitting import Fit, Locus, fine_map
 from mendelax.plugins.finemap.inputs import Loci, loci_of, open_traits
+from mendelax.plugins.finemap.lost import lost_leads
 from mendelax.plugins.finemap.options import FinemapOptions, LdOptions
 from mendelax.plugins.finemap.result import SET_COLUMNS, VARIANT_COLUMNS, FinemapResult
 from mendelax.runtime.run import Run
 
-_CLEAR_Z = 4
 _NO_LD = "no LD for this variant"
 
 
@@ -108,7 +108,7 @@ def _locus(rows: pl.DataFrame, source: LdSource) -> Locus:
 
 def _status(rows: pl.DataFrame, fit: Fit, study: Study, region: str, findings: Findings) -> str:
     """That of a locus. Its findings join the run's."""
-    own = [each for each in fit.findings if not findings.is_covered(each)] + _lost_lead(rows)
+    own = [each for each in fit.findings if not findings.is_covered(each)] + lost_leads(rows, fit)
     if rows["caveat"].count() and fit.signals:
         members = np.concatenate([signal.members for signal in fit.signals])
         in_sets = rows.filter(ALIVE)[members].with_columns(source=0)
@@ -116,22 +116,6 @@ def _status(rows: pl.DataFrame, fit: Fit, study: Study, region: str, findings: F
     findings.add_flagged(*(replace(each, concerns=f"{study.trait}, {region}") for each in own))
     own += [each for each in findings.input_doubts if each.applies_to([study.trait])]
     return reduce(with_doubt, (each.message for each in own if each.severity == "doubt"), OK)
-
-
-def _lost_lead(rows: pl.DataFrame) -> list[Finding]:
-    """A doubt if the strongest signal more probably lies at a variant without LD than not."""
-    z, fate = np.abs(rows["z"].to_numpy()), rows["fate"]
-    kept, lost = fate.is_null().to_numpy(), fate.eq_missing(fates.NOT_IN_PANEL).to_numpy()
-    if not kept.any() or z[lost].max(initial=0) < _CLEAR_Z:
-        return []
-    if logsumexp(z[lost] ** 2 / 2) <= logsumexp(z[kept] ** 2 / 2) + np.log(2):
-        return []
-    name = rows["variant"][int(np.where(lost, z, 0).argmax())]
-    message = (
-        f"there is no LD for the strongest variant, {name}, so the credible sets may lack the "
-        "causal one: use LD that covers it"
-    )
-    return [doubt("lead-variant-lost", message)]
 
 
 def _variant_rows(rows: pl.DataFrame, fit: Fit, place: dict[str, str], status: str) -> pl.DataFrame:

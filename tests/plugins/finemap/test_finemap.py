@@ -119,6 +119,21 @@ def test_a_lead_that_the_panel_lacks_is_a_doubt(tmp_path):
     assert result.table.filter(variant="rs61").select("pip", "credible_set").row(0) == (None, None)
 
 
+def test_a_proxy_for_a_weaker_signals_lost_variant_is_a_doubt():
+    gwas = loci.study(COUNTS, {60: 17, 196: 11}, 0)
+
+    def doubts_without(variant, rows=gwas):
+        ld = named_matrix().drop(f"rs{variant + 1}_A_G").filter(np.arange(240) != variant)
+        return mx.finemap(rows, ld=ld).findings.filter(severity="doubt")["message"].to_list()
+
+    [message] = doubts_without(196)
+    assert "no LD for rs197" in message and "rs200 may be only its proxy" in message
+    # The strong signal's own proxy is stronger than the weak signal too, and must not count.
+    proxy = int(np.argsort(-np.abs(LD[60]))[1])
+    assert abs(LD[60, proxy]) * 17 > 12
+    assert not doubts_without(proxy) and not doubts_without(proxy, gwas.drop("eaf"))
+
+
 def with_half_the_sample(variants, seed=0):
     """One signal, at variant 60, from two cohorts of which the second lacks these variants."""
     a, b = (loci.study(COUNTS, {60: 25}, 2 * seed + k) for k in (0, 1))
