@@ -1,12 +1,15 @@
 """The rules that align a second source's alleles to a first's, for any number of rows at once."""
 
 import operator
-from collections.abc import Sequence
-from functools import reduce
+from collections.abc import Mapping, Sequence
+from functools import cache, reduce
+from typing import Any, NamedTuple
 
+import numpy as np
 import polars as pl
+from jaxtyping import Bool, Int, UInt64
 
-from mendelax.io.fates import AMBIGUOUS, MISMATCHED, settling, undecided
+from mendelax.io.fates import AMBIGUOUS, MISMATCHED
 
 TRUST_LETTERS, INFER_STRAND, DROP_PALINDROMES = 1, 2, 3
 UNCLEAR_WITHIN = 0.08
@@ -19,7 +22,27 @@ _ROUNDING = 1e-9
 # Opposite numbers are complements. Numbers compare several times as fast as letters.
 _BASES = {"A": 1, "T": -1, "C": 2, "G": -2}
 FREQUENCY_EVIDENCE = ("discordance", "witnesses", "only_minor")
-_E1, _O1, _E2, _O2 = (pl.col(name) for name in ("_e1", "_o1", "_e2", "_o2"))
+_ALLELES = ["effect_allele", "other_allele", "effect_allele_2", "other_allele_2"]
+_MISMATCH = pl.format(
+    "alleles {} against {}",
+    *(pl.concat_str(two, separator="/", ignore_nulls=True) for two in (_ALLELES[:2], _ALLELES[2:])),
+)
+
+Mask = Bool[np.ndarray, " row"]
+
+
+class _Letters(NamedTuple):
+    """What the alleles alone say.
+
+    Attributes:
+        sign: 1, -1, or 0 if they cannot be one variant's.
+        lone: A source lacks the other allele.
+    """
+
+    sign: Int[np.ndarray, " row"]
+    other_strand: Mask
+    palindromic: Mask
+    lone: Mask
 
 
 def harmonise(
@@ -32,7 +55,7 @@ def harmonise(
             alleles and frequencies may be null.
         action: TwoSampleMR's. 1 trusts the letters, 2 infers a palindrome's strand from the
             frequencies, and 3 drops palindromes.
-        by: Columns that identify a pair of sources, when `rows` holds many pairs.
+        by: Columns of small numbers that identify a pair of sources, if `rows` holds many pairs.
         counts: A column that says how many variants each row stands for.
 
     Returns:
@@ -42,17 +65,51 @@ def harmonise(
         (`witnesses`), the share of those on opposite sides of 0.5 (`discordance`), and whether
         one source's frequencies never exceed 0.5 (`only_minor`).
     """
-    query = _with_discordance(_by_letters(_comparable(rows.lazy())), by, counts)
-    query = _with_fates(undecided(query), action)
-    reverse = pl.col("palindromic") & pl.col("_opposite") & (action == INFER_STRAND)
-    sign = pl.when(reverse).then(-pl.col("letter_sign")).otherwise("letter_sign")
-    return (
-        query.with_columns(
-            sign=pl.when(pl.col("fate").is_null()).then(sign),
-            other_strand=pl.col("other_strand") | reverse.fill_null(False),
-        )
-        .drop("_e1", "_o1", "_e2", "_o2", "_opposite")
-        .collect(engine="in-memory")
+    # In NumPy, since a screen comes here for every outcome, and a query would cost five times more.
+    letters, eaf, eaf_2 = _by_letters(rows), *(_frequencies(rows[n]) for n in ("eaf", "eaf_2"))
+    palindromic, lone = letters.palindromic, letters.lone
+    first, second = eaf - 0.5, (eaf_2 - 0.5) * letters.sign.astype(float)
+    clear = _is_clear(first) & _is_clear(second)
+    opposite, pair = clear & (first * second < 0), _pair_numbers(rows, by)
+
+    def in_pair(counted: np.ndarray) -> np.ndarray:
+        return np.bincount(pair, counted)[pair]
+
+    witness = (clear & ~palindromic & ~lone) * (rows[counts].to_numpy() if counts else 1.0)
+    witnesses = in_pair(witness)
+    discordance = in_pair(witness * opposite) / np.maximum(witnesses, 1)
+    (known, major), (known_2, major_2) = (
+        (in_pair(~np.isnan(each)) > 0, in_pair(each > 0.5) > 0) for each in (eaf, eaf_2)
+    )
+    only_minor = (known & ~major) | (known_2 & ~major_2)
+    # One opposite frequency is enough where minor-allele frequencies would explain it.
+    distrusted = discordance > np.where(only_minor, 0.0, MOST_DISCORDANT)
+
+    doubts = {"palindromic, and one source lacks the other allele": palindromic & lone}
+    if action == DROP_PALINDROMES:
+        doubts["palindromic"] = palindromic
+    if action != TRUST_LETTERS:
+        unconfirmed = letters.other_strand | opposite | ~clear | distrusted
+        no_frequency = np.isnan(eaf) | np.isnan(eaf_2)
+        doubts |= {
+            "palindromic, with no frequency to show the strand": palindromic & no_frequency,
+            "palindromic, with a frequency near 0.5": palindromic & ~clear,
+            "palindromic, and the sources' frequencies disagree": palindromic & distrusted,
+            "one source lacks the other allele; frequencies do not confirm": lone & unconfirmed,
+        }
+    fate, reason = _fates(rows, letters.sign == 0, doubts)
+    reverse = palindromic & opposite & (action == INFER_STRAND)
+    sign = np.where(reverse, -letters.sign, letters.sign) * fate.is_null().to_numpy()
+    return rows.with_columns(
+        letter_sign=_sign_or_null(letters.sign),
+        other_strand=pl.Series(letters.other_strand | reverse),
+        palindromic=pl.Series(palindromic),
+        discordance=pl.Series(discordance),
+        witnesses=pl.Series(witnesses.astype(np.uint32)),
+        only_minor=pl.Series(only_minor).set(pl.Series(~known & ~known_2), None),
+        fate=fate,
+        reason=reason,
+        sign=_sign_or_null(sign),
     )
 
 
@@ -64,15 +121,14 @@ def harmonise_cases(
     Returns:
         A harmonised row for each case, with its `count`, and the number of each row's case.
     """
-    alleles = ["effect_allele", "other_allele", "effect_allele_2", "other_allele_2"]
-    parts = [pl.col(name).to_physical() for name in (*alleles, *by)]
+    parts = [pl.col(name).to_physical() for name in (*_ALLELES, *by)]
     for name in ("eaf", "eaf_2"):
         lean = pl.col(name) - 0.5
         parts.append(2 * _is_clear(lean).cast(pl.UInt8) + (lean > 0))
     hashes = reduce(operator.add, (part.hash(seed) for seed, part in enumerate(parts)))
     keys = rows.select(key=hashes).with_row_index("first")
     found = keys.group_by("key").agg(pl.col("first").min(), count=pl.len()).sort("first")
-    cases = rows[found["first"]].with_columns(found["count"], pl.col(alleles).cast(pl.String))
+    cases = rows[found["first"]].with_columns(found["count"], pl.col(_ALLELES).cast(pl.String))
     numbers = keys["key"].replace_strict(found["key"], pl.int_range(len(found), eager=True))
     return harmonise(cases, action, by, "count"), numbers.cast(pl.UInt32)
 
@@ -93,96 +149,76 @@ def _base(allele: pl.Expr) -> pl.Expr:
     return pl.coalesce(signs)
 
 
-def _comparable(rows: pl.LazyFrame) -> pl.LazyFrame:
-    """Where one source writes I and D, write the other's longer and shorter allele so too."""
+def _by_letters(rows: pl.DataFrame) -> _Letters:
+    e1, o1, e2, o2 = alleles = _comparable([rows[name].cast(pl.String) for name in _ALLELES])
+    has_e1, has_o1, has_e2, has_o2 = given = [each != 0 for each in alleles]
+    one_whole, lone = has_o1 | has_o2, ~(has_o1 & has_o2)
+    proper = has_e1 & has_e2 & (e1 != o1) & (e2 != o2)
 
-    def recoded(own: str, partner: str, opposite: str) -> pl.Expr:
-        extra = pl.col(own).str.len_bytes().cast(pl.Int64) - pl.col(partner).str.len_bytes()
-        coded = pl.col(opposite).is_in(["I", "D"])
-        longer, shorter = coded & (extra > 0), coded & (extra < 0)
-        return pl.when(longer).then(pl.lit("I")).when(shorter).then(pl.lit("D")).otherwise(own)
+    def sign(e1: np.ndarray, o1: np.ndarray, e2: np.ndarray, o2: np.ndarray) -> np.ndarray:
+        same = proper & (e2 == e1) & ((o2 == o1) | lone)
+        swapped = proper & ((o2 == e1) | ~has_o2) & ((e2 == o1) | ~has_o1) & one_whole
+        return same.astype(np.int8) - (swapped & ~same)
 
-    return rows.with_columns(
-        _e1=recoded("effect_allele", "other_allele", "effect_allele_2"),
-        _o1=recoded("other_allele", "effect_allele", "effect_allele_2"),
-        _e2=recoded("effect_allele_2", "other_allele_2", "effect_allele"),
-        _o2=recoded("other_allele_2", "effect_allele_2", "effect_allele"),
-    )
-
-
-def _by_letters(rows: pl.LazyFrame) -> pl.LazyFrame:
-    one_whole = _O1.is_not_null() | _O2.is_not_null()
-
-    def sign(e1: pl.Expr, o1: pl.Expr, e2: pl.Expr, o2: pl.Expr) -> pl.Expr:
-        same = (e2 == e1) & (o2 == o1).fill_null(True)
-        swapped = (o2 == e1).fill_null(True) & (e2 == o1).fill_null(True) & one_whole
-        return pl.when(same).then(1.0).when(swapped).then(-1.0)
-
-    alleles = _E1, _O1, _E2, _O2
-    numbered = {f"_base{k}": _base(allele) for k, allele in enumerate(alleles)}
-    e1, o1, e2, o2 = bases = [pl.col(name) for name in numbered]
-    single_bases = pl.all_horizontal(
-        base.is_not_null() | allele.is_null() for base, allele in zip(bases, alleles, strict=True)
-    )
-    proper = (_E1.is_not_null() & _E2.is_not_null()) & _E1.ne_missing(_O1) & _E2.ne_missing(_O2)
-    direct = pl.when(proper).then(sign(*alleles))
-    flipped = pl.when(proper & single_bases & one_whole).then(sign(e1, o1, -e2, -o2))
-    return (
-        rows.with_columns(**numbered)
-        .with_columns(
-            letter_sign=pl.coalesce(direct, flipped),
-            other_strand=direct.is_null() & flipped.is_not_null(),
-            palindromic=((e1 == -o1) | (e2 == -o2)).fill_null(False),
-        )
-        .drop(list(numbered))
-    )
-
-
-def _is_clear(lean: pl.Expr) -> pl.Expr:
-    return lean.abs() >= UNCLEAR_WITHIN - _ROUNDING
-
-
-def _with_discordance(rows: pl.LazyFrame, by: Sequence[str], counts: str | None) -> pl.LazyFrame:
-    first = pl.col("eaf") - 0.5
-    second = (pl.col("eaf_2") - 0.5) * pl.col("letter_sign")
-    clear = _is_clear(first) & _is_clear(second)
-    rows = rows.with_columns(_opposite=pl.when(clear).then(first * second < 0))
-    witness = pl.when(~pl.col("palindromic") & _O1.is_not_null() & _O2.is_not_null())
-    opposite = witness.then("_opposite")
-    weight = pl.col(counts) if counts else pl.lit(1, pl.UInt32)
-    witnesses = (opposite.is_not_null() * weight).sum()
-    evidence = {
-        "discordance": ((opposite * weight).sum() / witnesses).fill_nan(0.0),
-        "witnesses": witnesses,
-        "only_minor": pl.min_horizontal(pl.col("eaf", "eaf_2").max()) <= 0.5,
-    }
-    return rows.with_columns(**{k: each.over(by) if by else each for k, each in evidence.items()})
-
-
-def _with_fates(rows: pl.LazyFrame, action: int) -> pl.LazyFrame:
-    palindromic, opposite = pl.col("palindromic"), pl.col("_opposite")
-    lone = _O1.is_null() | _O2.is_null()
-    no_frequency = pl.col("eaf").is_null() | pl.col("eaf_2").is_null()
-    # One opposite frequency is enough where minor-allele frequencies would explain it.
-    allowed = pl.when("only_minor").then(0.0).otherwise(MOST_DISCORDANT)
-    distrusted = pl.col("discordance") > allowed
-    doubts = [(palindromic & lone, "palindromic, and one source lacks the other allele")]
-    if action == DROP_PALINDROMES:
-        doubts += [(palindromic, "palindromic")]
-    if action != TRUST_LETTERS:
-        unconfirmed = pl.col("other_strand") | opposite.fill_null(True) | distrusted
-        doubts += [
-            (palindromic & no_frequency, "palindromic, with no frequency to show the strand"),
-            (palindromic & opposite.is_null(), "palindromic, with a frequency near 0.5"),
-            (palindromic & distrusted, "palindromic, and the sources' frequencies disagree"),
-            (lone & unconfirmed, "one source lacks the other allele; frequencies do not confirm"),
-        ]
-    pairs = [
-        pl.concat_str(f"effect_allele{end}", f"other_allele{end}", separator="/", ignore_nulls=True)
-        for end in ("", "_2")
+    direct = sign(*alleles)
+    # Zero for anything but one base, because indels are never complemented.
+    e1, o1, e2, o2 = bases = [
+        reduce(operator.add, ((each == _hash(base)) * np.int8(n) for base, n in _BASES.items()))
+        for each in alleles
     ]
-    mismatch = pl.format("alleles {} against {}", *pairs)
-    rules = [(condition, AMBIGUOUS, reason) for condition, reason in doubts]
-    return rows.with_columns(
-        settling([(pl.col("letter_sign").is_null(), MISMATCHED, mismatch), *rules])
-    )
+    single_bases = np.all([(base != 0) == has for base, has in zip(bases, given, strict=True)], 0)
+    flipped = sign(e1, o1, -e2, -o2) * (single_bases & one_whole & (direct == 0))
+    palindromic = ((e1 == -o1) & (e1 != 0)) | ((e2 == -o2) & (e2 != 0))
+    return _Letters(direct + flipped, flipped != 0, palindromic, lone)
+
+
+def _comparable(alleles: Sequence[pl.Series]) -> list[UInt64[np.ndarray, " row"]]:
+    """The four alleles' hashes, which are quicker to compare than text, with 0 for none.
+
+    Where one source writes I and D, the other's longer and shorter allele are written so too.
+    """
+    hashes = [each.hash().to_numpy() * each.is_not_null().to_numpy() for each in alleles]
+    recoded = list(hashes)
+    for own, partner, opposite in ((0, 1, 2), (1, 0, 2), (2, 3, 0), (3, 2, 0)):
+        if (coded := (hashes[opposite] == _hash("I")) | (hashes[opposite] == _hash("D"))).any():
+            length, other = (alleles[k].str.len_bytes().to_numpy() for k in (own, partner))
+            longer, shorter = coded & (length > other), coded & (length < other)
+            recoded[own] = np.select([longer, shorter], [_hash("I"), _hash("D")], hashes[own])
+    return recoded
+
+
+@cache
+def _hash(allele: str) -> np.uint64:
+    return pl.Series([allele]).hash().to_numpy()[0]
+
+
+def _frequencies(column: pl.Series) -> np.ndarray:
+    return (column if column.dtype.is_float() else column.cast(pl.Float64)).to_numpy()
+
+
+def _is_clear(lean: Any) -> Any:
+    """Whether a frequency less 0.5, as an array or an expression, is far enough from zero."""
+    return abs(lean) >= UNCLEAR_WITHIN - _ROUNDING
+
+
+def _pair_numbers(rows: pl.DataFrame, by: Sequence[str]) -> Int[np.ndarray, " row"]:
+    if not by:
+        return np.zeros(len(rows), np.intp)
+    numbers = [rows[name].to_numpy().astype(np.intp) for name in by]
+    return np.ravel_multi_index(numbers, [each.max(initial=0) + 1 for each in numbers])
+
+
+def _fates(
+    rows: pl.DataFrame, mismatched: Mask, doubts: Mapping[str, Mask]
+) -> tuple[pl.Series, pl.Series]:
+    """Each row's fate and reason. Of the `doubts`, by reason, the first that holds counts."""
+    which = np.select([mismatched, *doubts.values()], range(1, len(doubts) + 2))
+    fate = pl.Series([None, MISMATCHED, *[AMBIGUOUS] * len(doubts)])[which]
+    reason = pl.Series([None, None, *doubts])[which]
+    if len(wrong := np.flatnonzero(mismatched)):
+        reason = reason.scatter(wrong, rows[_ALLELES][wrong].select(_MISMATCH).to_series())
+    return fate, reason
+
+
+def _sign_or_null(sign: np.ndarray) -> pl.Series:
+    return pl.Series(np.where(sign == 0, np.nan, sign), nan_to_null=True)
