@@ -43,12 +43,17 @@ def with_fate(rows: Frame, condition: pl.Expr, fate: str | pl.Expr, reason: str 
 
 def settling(rules: Sequence[Rule]) -> list[pl.Expr]:
     """The `fate` and `reason` of the first rule that holds, for rows that have none yet."""
+    return first_fate([(~ALIVE, pl.col("fate"), pl.col("reason")), *rules])
+
+
+def first_fate(rules: Sequence[Rule]) -> list[pl.Expr]:
+    """The `fate` and `reason` of the first rule that holds. Where none does, they stay."""
 
     def column(name: str, part: int) -> pl.Expr:
-        chain: Any = pl.when(~ALIVE).then(name)
+        chain: Any = pl
         for rule in rules:
             text = rule[part]
             chain = chain.when(rule[0]).then(pl.lit(text) if isinstance(text, str) else text)
-        return chain.otherwise(name)
+        return chain.otherwise(name).alias(name)
 
     return [column("fate", 1), column("reason", 2)]

@@ -96,8 +96,9 @@ def among(wanted: pl.Series) -> Callable[[pl.Series], pl.Series]:
     def test(values: pl.Series) -> pl.Series:
         own = values.hash().to_numpy()
         found = possible.take((own & mask).view(np.int64))
-        own = own[found]
-        found[found] = hashes.take(np.searchsorted(hashes, own), mode="clip") == own
+        # A binary search is several times as quick if what it looks for is in order.
+        rows = np.flatnonzero(found)[np.argsort(own[found])]
+        found[rows] = hashes.take(np.searchsorted(hashes, own[rows]), mode="clip") == own[rows]
         return pl.Series(found)
 
     return test

@@ -32,7 +32,12 @@ def clump(
     """
     index, strength = np.arange(len(variants)), np.full(len(variants), np.nan)
     ordered = variants.with_row_index("rank").sort("position", "rank")
-    for own in ordered.partition_by("analysis", "chromosome"):
+    # A variant with no other nearby is left to itself, and in a list of instruments most are.
+    position, group = pl.col("position"), ["analysis", "chromosome"]
+    ordered = ordered.sort(group, maintain_order=True)
+    alike = pl.all_horizontal(pl.col(group).eq_missing(pl.col(group).shift()))
+    follows = (alike & (position.diff() < bases)).fill_null(False)
+    for own in ordered.filter(follows | follows.shift(-1)).partition_by(group):
         ranks = own["rank"].to_numpy()
         bits = panel.summarise(own["place"].to_numpy(), genotype_bits) if panel else None
         claimed_by, strength[ranks] = _claim(ranks, own["position"].to_numpy(), bases, bits, r2)

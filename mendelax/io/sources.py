@@ -1,5 +1,6 @@
 """One way to stream rows from delimited text, Parquet, or a frame in memory."""
 
+import itertools
 import os
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -174,15 +175,14 @@ class Table:
         parse = partial(self._parse, row_filter=row_filter, numbers=numbers)
         if self.typed is not None:
             for frame in self._frames(self.typed):
-                picked = frame.filter(row_filter.wanted(frame)) if row_filter else frame
-                yield Batch(picked, len(frame))
+                yield Batch(_picked(frame, row_filter), len(frame))
         elif _is_long(self._start):
             assert self.path and self.layout
             yield from ahead(parse, text.blocks(self.path, self.layout), PARSERS)
         elif row_filter and len(self._start) == 1:
             # All of it was parsed for the sample.
             lines = self._first_lines
-            picked = lines.filter(row_filter.wanted(lines))
+            picked = _picked(lines, row_filter)
             yield Batch(self._data_rows(picked) if len(picked) else picked, len(lines))
         else:
             yield from map(parse, self._start)
@@ -196,10 +196,11 @@ class Table:
                 # A user's query is run once, rather than once for each slice.
                 yield from rows.collect().iter_slices(_PARQUET_ROWS)
                 return
-            total = rows.select(pl.len()).collect().item()
             step = _PARQUET_ROWS * _PARQUET_BATCHES_AT_ONCE
-            for start in range(0, total, step):
-                yield from rows.slice(start, step).collect().iter_slices(_PARQUET_ROWS)
+            for start in itertools.count(0, step):
+                yield from (some := rows.slice(start, step).collect()).iter_slices(_PARQUET_ROWS)
+                if len(some) < step:
+                    return
 
     def _parse(
         self, block: text.Block, row_filter: RowFilter | None, numbers: Sequence[str] = ()
@@ -235,6 +236,12 @@ class Table:
         if all(column.has_nulls() for column in frame):
             frame = frame.filter(~pl.all_horizontal(pl.all().is_null()))
         return frame
+
+
+def _picked(frame: pl.DataFrame, row_filter: RowFilter | None) -> pl.DataFrame:
+    if row_filter is None or (wanted := row_filter.wanted(frame)).all(ignore_nulls=False):
+        return frame
+    return frame.filter(wanted)
 
 
 def _is_long(start: Sequence[text.Block]) -> bool:

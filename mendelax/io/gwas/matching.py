@@ -4,6 +4,7 @@ The wanted rows may come from many studies at once. Their `source` column then n
 and each is treated as if it were alone.
 """
 
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -14,7 +15,7 @@ import polars as pl
 from mendelax.errors import InputError
 from mendelax.findings import Finding, doubt, note
 from mendelax.io.chain import CHAIN_REMEDY
-from mendelax.io.fates import ABSENT, ALIVE, AMBIGUOUS, DUPLICATE, with_fate
+from mendelax.io.fates import ABSENT, ALIVE, AMBIGUOUS, DUPLICATE, Rule, first_fate, with_fate
 from mendelax.io.gwas.checks import TraitInfo
 from mendelax.io.harmonise import (
     FREQUENCY_EVIDENCE,
@@ -66,6 +67,8 @@ class Builds(NamedTuple):
     finding: Finding | None = None
 
 
+_SAME_BUILD = Builds(True)
+
 Judge = Callable[[pl.DataFrame], Sequence[bool]]
 """Given the harmonised `links`, says for each source whether positions count."""
 
@@ -73,22 +76,23 @@ Judge = Callable[[pl.DataFrame], Sequence[bool]]
 def links(wanted: pl.DataFrame, found: pl.DataFrame, own_source: bool = False) -> pl.DataFrame:
     """Every `key` of `wanted` with every row of `found` that has its name or its position.
 
-    The columns of `found` end in `_2`, and `row_2` numbers its rows. With `own_source`, only rows
-    of one `source` are linked.
+    They are in the order of `wanted`. The columns of `found` end in `_2`, and `row_2` numbers its
+    rows. With `own_source`, only rows of one `source` are linked.
     """
     wanted, codes = _with_source(wanted), []
     for by_position in (False, True):
-        ours = _keyed(wanted, by_position, own_source, pl.col("source"))
-        theirs = _keyed(found, by_position, own_source, pl.lit(0))
-        joined = ours.join(theirs, on="hash")
-        at, row = (joined[name].to_numpy().astype(np.int64) for name in ("at", "at_right"))
+        at, ours = _keyed(wanted, by_position, own_source, side="source")
+        row, theirs = _keyed(found, by_position, own_source, side=None)
+        first, last = (np.searchsorted(theirs, ours, side) for side in ("left", "right"))
+        ends = np.cumsum(sizes := last - first)
+        at, row = at.repeat(sizes), row[np.arange(sizes.sum()) + (last - ends).repeat(sizes)]
         codes.append(at << 32 | row << 1 | by_position)
     # Sorting puts a link by name just before the same link by position.
     code = np.sort(np.concatenate(codes))
     code = code[np.diff(code >> 1, prepend=-1) > 0]
     row = (code >> 1 & (1 << 31) - 1).astype(np.uint32)
     others = found.with_row_index("row").rename(lambda name: f"{name}_2")[row]
-    linked = wanted.select("key", "source", *IDENTITY)[code >> 32].hstack(others)
+    linked = wanted["key", "source", *IDENTITY][code >> 32].hstack(others)
     return linked.with_columns(by_name=code & 1 == 0)
 
 
@@ -96,18 +100,27 @@ def _with_source(rows: pl.DataFrame) -> pl.DataFrame:
     return rows if "source" in rows.columns else rows.with_columns(source=0)
 
 
-def _keyed(rows: pl.DataFrame, by_position: bool, own_source: bool, side: pl.Expr) -> pl.DataFrame:
-    """Row numbers, with a hash of each name or of the place: far quicker to join than text."""
-    on = _PLACE if by_position else ["names"]
-    query = rows.lazy().with_row_index("at")
-    query = (query if by_position else query.explode("names")).drop_nulls(on)
-    hashed = pl.col(on[0]).hash()
-    for seed, number in enumerate([*on[1:], *["source"] * own_source], start=1):
-        hashed ^= pl.col(number).cast(pl.Int64).hash(seed)
-    keyed = query.select("at", side=side, hash=hashed).collect(engine="in-memory")
-    if len(keyed) - keyed["hash"].n_unique() >= _MOST_SHARING:
-        keyed = keyed.filter(pl.len().over("hash", "side") <= _MOST_SHARING)
-    return keyed.select("at", "hash")
+def _keyed(
+    rows: pl.DataFrame, by_position: bool, own_source: bool, side: str | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Row numbers, and a hash of each name or of the place, in the order of the hashes.
+
+    Sorted numbers are far quicker to match than text. The column `side` tells studies apart.
+    """
+    on = [*(_PLACE if by_position else ["names"]), *["source"] * own_source]
+    keyed = rows[on].with_row_index("at")
+    keyed = keyed if by_position else keyed.explode("names")
+    keyed = keyed.drop_nulls() if any(each.has_nulls() for each in keyed) else keyed
+    at, hashes = keyed["at"].to_numpy().astype(np.int64), keyed[on[0]].hash().to_numpy()
+    for seed, name in enumerate(on[1:], start=1):
+        hashes = hashes ^ keyed[name].cast(pl.Int64).hash(seed).to_numpy()
+    order = np.argsort(hashes)
+    at, hashes = at[order], hashes[order]
+    if (hashes[_MOST_SHARING:] == hashes[:-_MOST_SHARING]).any():
+        groups = pl.DataFrame([pl.Series("hash", hashes), *([rows[side][at]] if side else [])])
+        rare = groups.select(pl.len().over(groups.columns) <= _MOST_SHARING).to_series().to_numpy()
+        at, hashes = at[rare], hashes[rare]
+    return at, hashes
 
 
 def compare_builds(
@@ -121,18 +134,15 @@ def compare_builds(
 
     If a chain has `lifted` some of the run's files, any sign that it does not is a stop.
     """
-    named, fits = pl.col("by_name"), pl.col("letter_sign").is_not_null()
-    moved = pl.when(named).then(pl.col("position") != pl.col("position_2"))
-    first = pl.col("key").is_first_distinct()
-    evidence = linked.select(
-        named=named,
-        placed=moved.is_not_null(),
-        moved=moved.fill_null(False),
-        hits=first,
-        fitting=fits & pl.when(fits).then("key").is_first_distinct(),
-    )
-    sources = linked["source"].to_numpy()
-    counts = [np.bincount(sources[each.to_numpy()], minlength=len(ours)) for each in evidence]
+    key, sources, named = (linked[name].to_numpy() for name in ("key", "source", "by_name"))
+    moved = linked["position"] != linked["position_2"]
+    placed, fits = named & moved.is_not_null().to_numpy(), linked["letter_sign"].is_not_null()
+    fitting = np.flatnonzero(fits.to_numpy())
+    evidence = (named, placed, placed & moved.fill_null(False).to_numpy(), _starts_a_run(key))
+    counts = [
+        np.bincount(sources[each], minlength=len(ours))
+        for each in (*evidence, fitting[_starts_a_run(key[fitting])])
+    ]
     sizes = source_sizes(wanted, len(ours))
     return list(
         map(
@@ -145,6 +155,11 @@ def compare_builds(
     )
 
 
+def _starts_a_run(keys: np.ndarray) -> np.ndarray:
+    """True for the first link of each key, since `links` gives a key's links together."""
+    return np.diff(keys, prepend=-1) != 0
+
+
 def source_sizes(rows: pl.DataFrame, sources: int) -> list[int]:
     """The number of rows of each source, for at least so many `sources`."""
     return np.bincount(_with_source(rows)["source"].to_numpy(), minlength=sources).tolist()
@@ -153,7 +168,7 @@ def source_sizes(rows: pl.DataFrame, sources: int) -> list[int]:
 def _builds(ours: Origin, theirs: Origin, *counts: int) -> Builds:
     wanted, named, placed, moved, hits, fitting = counts
     if placed and 2 * moved <= placed:
-        return Builds(True)
+        return _SAME_BUILD
     both = f"{ours.name} and {theirs.name}"
     if placed:
         message = (
@@ -180,7 +195,7 @@ def _builds(ours: Origin, theirs: Origin, *counts: int) -> Builds:
             "rsIDs or give --chain. If the builds are the same, state it for both, as in "
             "--exposure-build GRCh37 --outcome-build GRCh37.",
         )
-    return Builds(True)
+    return _SAME_BUILD
 
 
 def _lifted_builds(ours: Origin, theirs: Origin, *counts: int) -> Builds:
@@ -266,15 +281,15 @@ def positions_comparable(
 def counted_links(linked: pl.DataFrame, action: int, by_position: bool | Judge) -> pl.DataFrame:
     """The harmonised `links`, without those by a position that cannot be compared."""
     # An insertion and a deletion can share a position and a pair of alleles.
-    rsids = pl.all_horizontal(pl.col("variant", "variant_2").str.contains(r"^rs\d"))
     if not linked["by_name"].all():
+        rsids = pl.all_horizontal(pl.col("variant", "variant_2").str.contains(r"^rs\d"))
         linked = linked.filter(~(_INDEL_BY_PLACE & rsids).fill_null(False))
     aligned = harmonise(linked, action, ["source"])
     comparable: bool | np.ndarray = by_position is True
     if not isinstance(by_position, bool):
         comparable = np.array(by_position(aligned))[aligned["source"].to_numpy()]
-    counted = linked.filter(linked["by_name"].to_numpy() | comparable)
-    return aligned if len(counted) == len(linked) else harmonise(counted, action, ["source"])
+    counted = linked["by_name"].to_numpy() | comparable
+    return aligned if counted.all() else harmonise(linked.filter(counted), action, ["source"])
 
 
 def align(
@@ -298,30 +313,23 @@ def align(
         `beta` and `eaf`, `se` and `n`; `sign`, `palindromic`, `other_strand` and the
         `FREQUENCY_EVIDENCE` as from `harmonise`; and a `fate` and `reason` where it cannot be used.
     """
-    found = found.select(*IDENTITY, "beta", "se", "n", "fate", "reason", *["source"] * own_source)
+    found = found[*IDENTITY, "beta", "se", "n", "fate", "reason", *["source"] * own_source]
     linked = links(wanted, found, own_source).drop("names", "names_2")
-    if several := linked["key"].n_unique() < len(linked):
+    if several := not _starts_a_run(linked["key"].to_numpy()).all():
         linked = linked.filter(pl.struct("key", *(f"{n}_2" for n in _CONTENT)).is_first_distinct())
     fits = pl.col("letter_sign").is_not_null()
     # Another variant at the same position is no sign of this one.
     linked = counted_links(linked, action, by_position).filter(fits | pl.col("by_name"))
     best = _best(linked) if several else linked.with_columns(versions=1)
-    if not best["key"].equals(wanted["key"]):
-        every = _with_source(wanted).select("key", "source")
-        best = every.join(best.drop("source"), on="key", how="left", maintain_order="left")
-    return (
-        _verdicts(best.lazy(), action)
-        .select(
-            *("key", "source", "sign", "palindromic", "other_strand", *FREQUENCY_EVIDENCE),
-            *("fate", "reason"),
-            row=pl.when(fits).then("row_2"),
-            **{name: f"{name}_2" for name in ("variant", *_PLACE)},
-            **{name: pl.when(ALIVE).then(f"{name}_2") for name in ("se", "n")},
-            beta=pl.when(ALIVE).then(pl.col("beta_2") * pl.col("sign")),
-            eaf=pl.when(ALIVE).then(aligned_frequency(pl.col("eaf_2"), pl.col("sign"))),
-        )
-        .collect(engine="in-memory")
-    )
+    verdicts, columns = _outcome_of_links(action)
+    aligned = best.with_columns(verdicts).select(columns)
+    if aligned["key"].equals(wanted["key"]):
+        return aligned
+    # Gathering the columns after a join of the keys is quicker than joining them too.
+    keys = aligned[["key"]].with_row_index("at")
+    at = wanted[["key"]].join(keys, on="key", how="left", maintain_order="left")["at"]
+    aligned = _with_source(wanted)["key", "source"].hstack(aligned.drop("key", "source")[at])
+    return with_fate(aligned, pl.lit(at).is_null(), ABSENT, "not found")
 
 
 def _best(linked: pl.DataFrame) -> pl.DataFrame:
@@ -334,16 +342,15 @@ def _best(linked: pl.DataFrame) -> pl.DataFrame:
     return best.join(versions, on="key", how="left")
 
 
-def _verdicts(best: pl.LazyFrame, action: int) -> pl.LazyFrame:
-    """Faults of the study's own row come before doubts about the alleles."""
-    rows = best.rename({"fate": "allele_fate", "reason": "allele_reason"})
-    rows = rows.with_columns(fate="fate_2", reason="reason_2")
-    rows = with_fate(rows, pl.col("row_2").is_null(), ABSENT, "not found")
-    conflict = "listed more than once with different statistics"
-    rows = with_fate(rows, pl.col("versions") > 1, DUPLICATE, conflict)
-    rows = with_fate(rows, pl.lit(True), pl.col("allele_fate"), pl.col("allele_reason"))
-    if action == TRUST_LETTERS:
-        return rows
+@functools.cache
+def _outcome_of_links(action: int) -> tuple[list[pl.Expr], list[pl.Expr]]:
+    """The `fate` and `reason` of each key's best link, and then the columns that `align` gives."""
+    # Faults of the study's own row come before doubts about the alleles.
+    rules: list[Rule] = [
+        (pl.col("fate_2").is_not_null(), pl.col("fate_2"), pl.col("reason_2")),
+        (pl.col("versions") > 1, DUPLICATE, "listed more than once with different statistics"),
+        (~ALIVE, pl.col("fate"), pl.col("reason")),
+    ]
     gap = (pl.col("eaf") + pl.col("eaf_2") - 1).abs()
     confirmed = (gap <= _CONFIRMING_GAP) & (gap <= (pl.col("eaf") - pl.col("eaf_2")).abs())
     spelled_out = pl.col("effect_allele") == pl.col("other_allele_2")
@@ -351,7 +358,17 @@ def _verdicts(best: pl.LazyFrame, action: int) -> pl.LazyFrame:
     reason = (
         "an indel with its alleles exchanged, and neither id nor frequency shows it is the same"
     )
-    return with_fate(rows, unconfirmed, AMBIGUOUS, reason)
+    rules += [(unconfirmed, AMBIGUOUS, reason)] * (action != TRUST_LETTERS)
+    kept = "key", "source", "sign", "palindromic", "other_strand", *FREQUENCY_EVIDENCE
+    values = {
+        "row": pl.when(pl.col("letter_sign").is_not_null()).then("row_2"),
+        **{name: pl.col(f"{name}_2") for name in ("variant", *_PLACE)},
+        **{name: pl.when(ALIVE).then(f"{name}_2") for name in ("se", "n")},
+        "beta": pl.when(ALIVE).then(pl.col("beta_2") * pl.col("sign")),
+        "eaf": pl.when(ALIVE).then(aligned_frequency(pl.col("eaf_2"), pl.col("sign"))),
+    }
+    columns = [pl.col(*kept, "fate", "reason"), *(own.alias(k) for k, own in values.items())]
+    return first_fate(rules), columns
 
 
 def without_duplicates(rows: pl.DataFrame, others: pl.DataFrame | None = None) -> pl.DataFrame:

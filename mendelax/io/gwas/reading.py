@@ -119,9 +119,13 @@ def _column_roles(columns: Mapping[str, str] | str, side: str) -> Mapping[str, s
 
 def recogniser(formats: Mapping[str, Format], hints: Hints) -> Recognise:
     """Knows every column name that a format or the user mentions."""
-    keys = set(map(column_key, hints.columns.values()))
-    keys = keys.union(*(declared.column_keys for declared in formats.values())) - {""}
-    return keys.__contains__
+    own = frozenset(map(column_key, hints.columns.values()))
+    return _all_keys(own, *(declared.column_keys for declared in formats.values())).__contains__
+
+
+@functools.lru_cache(maxsize=16)
+def _all_keys(*keys: frozenset[str]) -> frozenset[str]:
+    return frozenset[str]().union(*keys) - {""}
 
 
 def choose_reading(table: Table, formats: Mapping[str, Format], hints: Hints) -> Reading:

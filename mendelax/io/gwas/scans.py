@@ -176,10 +176,10 @@ class Lookup:
         placed = "position" in study.reading.sources or study.has("position")
 
         def test(raw: pl.DataFrame) -> pl.Series:
-            found = _all(raw, False)
-            for text in decoder.parts(raw, "id"):
+            found = self._placed(pl.Series(decoder.positions(raw))) if placed else _all(raw, False)
+            for text in () if found.all() else decoder.parts(raw, "id"):
                 found |= self._named(text.cast(pl.String))
-            return found | self._placed(pl.Series(decoder.positions(raw))) if placed else found
+            return found
 
         return Pick(decoder.place_roles, test, pl.lit(True))
 

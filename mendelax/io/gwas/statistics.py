@@ -246,8 +246,8 @@ class _Statistics:
         )
         return self.rows.with_columns_seq(
             *(pl.Series(name, values, nan_to_null=True) for name, values in columns.items()),
-            se_from=ways.gather(np.where(np.isnan(self.se), len(_WAYS), self.way)),
-            caveat=caveats.gather(np.select([denied, self.contradictory], [3, 2], self.rough)),
+            se_from=ways[np.where(np.isnan(self.se), len(_WAYS), self.way)],
+            caveat=caveats[np.select([denied, self.contradictory], [3, 2], self.rough)],
         )
 
     def _column(self, name: str) -> Values:

@@ -245,8 +245,7 @@ def _study(
 def check_usable_for_mr(study: Study) -> None:
     """Refuse a study whose alleles cannot be aligned, or whose effects have no scale."""
     sample, option = study.sample, study.hints.option("columns")
-    alleles = filter(None, sample["effect_allele"].to_list())
-    if 2 * sum(each.isascii() and each.isdigit() for each in alleles) > len(sample):
+    if 2 * sample["effect_allele"].str.contains("^[0-9]+$").sum() > len(sample):
         raise InputError(
             f"{study.name} codes its alleles as numbers, which cannot be aligned with another "
             "study. Export it with the letters A, C, G and T.",

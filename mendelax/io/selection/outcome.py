@@ -1,8 +1,10 @@
 """Give the instruments their effects on the outcome, directly or through proxies, and their LD."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+import numpy as np
 import polars as pl
 
 from mendelax.findings import Finding, doubt, note, routine
@@ -106,12 +108,12 @@ def aligned_instruments(
         return with_proxies(rows, proxies, found, job.panel, job) if job.panel else rows
 
     aligned = found.aligned(wanted, origins, job.options.harmonise_action, job)
-    wanted = wanted.hstack(aligned.select("only_minor", **_FROM_OUTCOME, how=_how()))
+    wanted = wanted.hstack(aligned.select("only_minor", **_FROM_OUTCOME)).hstack([_how(aligned)])
     rows = settled(wanted.filter(ALIVE))
     if (again := _thinned_again(wanted, rows, found, origins, job)) is not None:
         rows = settled(again)
     # A reserve or a proxy may be listed too.
-    rows = Exclusions.of(job.options.exclude).applied(rows)
+    rows = Exclusions.of(job.options.exclude).applied(rows) if job.options.exclude else rows
     _report_outcome(rows, found, job)
     return rows
 
@@ -159,15 +161,12 @@ def to_find(wanted: pl.DataFrame, proxies: pl.DataFrame) -> pl.DataFrame:
     return pl.concat(each)
 
 
-def _how() -> pl.Expr:
-    swapped = pl.when(pl.col("sign") < 0).then(pl.lit("alleles swapped"))
-    return pl.concat_str(
-        swapped.otherwise(pl.lit("same alleles")),
-        pl.when("other_strand").then(pl.lit("other strand")),
-        pl.when("palindromic").then(pl.lit("palindromic")),
-        separator=", ",
-        ignore_nulls=True,
-    )
+def _how(aligned: pl.DataFrame) -> pl.Series:
+    """In words, how each row's alleles were aligned."""
+    words = ("same alleles", "alleles swapped"), ("", ", other strand"), ("", ", palindromic")
+    facts = aligned["sign"] < 0, aligned["other_strand"], aligned["palindromic"]
+    which = np.ravel_multi_index([each.fill_null(False).to_numpy() for each in facts], (2, 2, 2))
+    return pl.Series("how", map("".join, itertools.product(*words)))[which]
 
 
 def with_panel_signs(

@@ -94,7 +94,8 @@ class Job:
         def comparable(linked: pl.DataFrame) -> list[bool]:
             each = compare_builds(linked, wanted, ours, theirs, self.options.chain is not None)
             for source, builds in enumerate(each):
-                self.report(source, builds.finding)
+                if builds.finding:
+                    self.report(source, builds.finding)
             return [builds.comparable for builds in each]
 
         return comparable
@@ -299,7 +300,8 @@ class Found:
 
         So where a study's could be such, a flip needs a plain variant on the other strand too.
         """
-        suspects = [k for k, one in enumerate(origins) if one.only_minor or self.origin.only_minor]
+        every = self.origin.only_minor
+        suspects = [k for k, one in enumerate(origins) if every or one.only_minor]
         if not suspects:
             return aligned
         palindromic, flipped = pl.col("palindromic"), pl.col("other_strand")

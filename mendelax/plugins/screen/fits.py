@@ -95,9 +95,9 @@ class PairFitter:
         usable = pairs.filter(CAN_BE_FITTED).with_columns(overlap=overlap.cast(pl.Float64))
         # Methods take other paths for correlated variants or errors, and a pair's must not depend
         # on what is fitted beside it.
-        kind = pl.col("ld").is_null() + 2 * (pl.col("overlap") == 0)
+        kinds = usable.select(pl.col("ld").is_null() + 2 * (pl.col("overlap") == 0)).to_series()
         parts = []
-        for rows in usable.with_columns(kind=kind).partition_by("kind"):
+        for rows in (usable.filter(kinds == kind) for kind in kinds.unique(maintain_order=True)):
             if isinstance(whole := self._attempt(rows, self.names), _Fitted):
                 parts.append(whole)
                 continue

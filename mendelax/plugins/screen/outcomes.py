@@ -13,6 +13,7 @@ from mendelax.errors import InputError
 from mendelax.io.gwas.by_trait import ByTrait
 from mendelax.io.gwas.matching import IDENTITY
 from mendelax.io.gwas.scans import Pass, Pick, Region, Scan
+from mendelax.io.gwas.study import Study
 from mendelax.io.selection.studies import with_quality_fates
 from mendelax.plugins.screen.fits import CAN_BE_FITTED, PairFitter
 from mendelax.plugins.screen.pairs import StoredExposures
@@ -217,21 +218,22 @@ class OutcomeTasks:
         def stored_in(outcome: Outcome) -> tuple[int, int | None]:
             return outcome.trait.file, outcome.group and outcome.group[0]
 
+        studies = self.reader.open_each([each.source for each in outcomes if each.source])
         for (file, group), together in itertools.groupby(outcomes, stored_in):
             tables = {} if group is None else self.exposures.store.get(_stage(file), group)
             for trait, source, place, _ in together:
                 if source is not None:
-                    yield self._whole_file(trait, source)
+                    yield self._whole_file(trait, next(studies))
                 elif place is not None:
                     rows = tables["rows"].filter(source=place[1]).drop("source")
                     yield _Read(trait, rows, tables.get("background"), partial(_all_of, rows))
                 else:
                     yield _Read(trait)
 
-    def _whole_file(self, trait: ScreenTrait, source: TraitSource) -> _Read:
+    def _whole_file(self, trait: ScreenTrait, opened: Callable[[], Study]) -> _Read:
         options, exposures = self.reader.options, self.exposures.load()
         try:
-            study = self.reader.open(source)
+            study = opened()
             near = exposures.neighbourhoods
             aside = UndecodedRows(study, near.in_study(study)) if near else None
             sizes = bool(options.min_n_fraction)

@@ -57,6 +57,8 @@ _PAIR_COLUMNS: ColumnTypes = {
     **dict.fromkeys(("fault", "note", "doubts"), pl.String),
 }
 _PAIR_FINDINGS: ColumnTypes = {"source": pl.Int32, **FINDING_COLUMNS}
+_NO_PAIRS = pl.DataFrame(schema=_PAIR_COLUMNS)
+_TURNED = [turned_effects([""])[theirs].alias(ours) for ours, theirs in EFFECTS.items()]
 _MOST_REMEMBERED = 4096
 _BACKGROUNDS_AT_ONCE = 32
 _loading = threading.Lock()
@@ -172,7 +174,7 @@ class Exposures:
         Returns:
             The outcome, with a fault if its rows could not be aligned at all, and its pairs.
         """
-        own, findings = pl.DataFrame(schema=_PAIR_COLUMNS), dict[int, list[Finding]]()
+        own, findings = _NO_PAIRS, dict[int, list[Finding]]()
         if rows is not None:
             job = replace(job, by_source={}, refusals={})
             try:
@@ -224,21 +226,19 @@ class Exposures:
         """The pairs of the exposures that have instruments, and the findings of each."""
         assert job.by_source is not None and job.refusals is not None
         findings = {source: list(own) for source, own in job.by_source.items()}
-        alive = rows.filter(ALIVE, ~pl.col("source").is_in(list(job.refusals)))
-        stops = dict(job.refusals)
-        linkages = {}
+        stops, linkages = dict(job.refusals), {}
+        alive = ALIVE & ~pl.col("source").is_in(list(stops)) if stops else ALIVE
         if may_be_correlated(job.options):
             # BLAS threads only slow down these many small matrices.
             with serial_blas:
-                linkages = self._linked(alive, job)
+                linkages = self._linked(rows.filter(alive), job)
         if linkages:
-            kept = [key for linkage in linkages.values() for key in linkage.keys]
-            alive = alive.filter(pl.col("key").is_in(kept))
-        turned = turned_effects([""])
-        effects = {ours: turned[theirs] for ours, theirs in EFFECTS.items()}
-        each = alive.select("source", "key", "proxy", **effects)
+            alive &= pl.col("key").is_in([key for each in linkages.values() for key in each.keys])
+        each = rows.select("source", "key", "proxy", *_TURNED, "fate").filter(alive).drop("fate")
         pairs = each.group_by("source", maintain_order=True).agg(pl.all())
-        lost = rows.filter(~pl.col("source").is_in([*pairs["source"], *stops, *linkages]))
+        settled = np.zeros(len(self.traits), bool)
+        settled[pairs["source"].to_numpy()] = settled[[*stops, *linkages]] = True
+        lost = rows[np.flatnonzero(~settled[rows["source"].to_numpy()])]
         for source, reasons in commonest_fates(lost, "source").items():
             stops[source] = InputError(reasons, "no-usable-instrument").as_finding()
         more = [(k, each) for k, linkage in linkages.items() for each in linkage.findings]
@@ -300,7 +300,7 @@ def _described(
         for name, values in columns.items()
         if values
     )
-    return pl.concat([pl.DataFrame(schema=_PAIR_COLUMNS), pairs], how="diagonal")
+    return pl.concat([_NO_PAIRS, pairs], how="diagonal")
 
 
 @dataclass(frozen=True)
