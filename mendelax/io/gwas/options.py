@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import fields
-from typing import TYPE_CHECKING, Any, Literal, Union
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Union
 
 from mendelax.errors import InputError
 from mendelax.options import FilePath, Options, TableSource, flag, listed_values, option
@@ -24,7 +24,7 @@ class FileOptions(Options):
     Each option takes one value for all the files on its side, or a list with one for each.
     """
 
-    heading = "reading GWAS files (give an option once for all files on its side, or once for each)"
+    heading = "reading GWAS files (once for all files on a side or, except in a screen, for each)"
 
     exposure_format: str | Sequence[str | None] | None = option(
         "a format from `mendelax plugins`, if it is not recognised", default=None, metavar="NAME"
@@ -241,6 +241,18 @@ class GwasOptions(FilterOptions, FileOptions):
         if self.ld_panel is None and needs_panel:
             option_name = flag(min(needs_panel))
             raise InputError(f"{option_name} needs genotypes. Give --ld-panel, or leave it out.")
+
+
+class OneWayOptions(GwasOptions):
+    """For the commands that never exchange the exposure and the outcome."""
+
+    heading = GwasOptions.heading
+
+    # As a class variable, it is no longer an option.
+    both_directions: ClassVar[bool] = False  # type: ignore[misc]
+    steiger_filter: bool = option(
+        "leave out instruments that explain more of the outcome than of the exposure", default=False
+    )
 
 
 def said_of_file(options: Mapping[str, Any], side: str, number: int, files: int) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Union
 
 from mendelax.errors import InputError
-from mendelax.io.gwas.options import SHARE, Columns, GwasOptions, TraitType
+from mendelax.io.gwas.options import SHARE, Columns, OneWayOptions, TraitType
 from mendelax.options import Options, TableSource, argument, flag, listed_values, option
 from mendelax.runtime.options import RunOptions
 from mendelax.text_lists import numbers
@@ -47,7 +47,7 @@ class MediatorFileOptions(Options):
     )
 
 
-class MediateOptions(GwasOptions, MediatorFileOptions, RunOptions):
+class MediateOptions(OneWayOptions, MediatorFileOptions, RunOptions):
     """Either a table of harmonised instruments, or GWAS files."""
 
     table: Union[TableSource, "Instruments", None] = argument(
@@ -113,5 +113,3 @@ class MediateOptions(GwasOptions, MediatorFileOptions, RunOptions):
             raise InputError(f"mediate on a table takes no {flag(min(misplaced))}. Leave it out.")
         if isinstance(self.outcome, list | tuple):
             raise InputError("mediate takes one --outcome. Run it once for each.")
-        if self.both_directions:
-            raise InputError("mediate takes no --both-directions. Leave it out.")

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Union
 
 from mendelax.errors import InputError
-from mendelax.io.gwas.options import GwasOptions
+from mendelax.io.gwas.options import OneWayOptions
 from mendelax.options import FilePath, TableSource, argument, option
 from mendelax.runtime.command import command
 from mendelax.runtime.options import ClusterOptions
@@ -21,7 +21,7 @@ _SEVERAL = {"nargs": "+", "action": "extend"}
 _NamedMethod = Union[str, "Method", type["Method"]]
 
 
-class ScreenOptions(GwasOptions, ClusterOptions):
+class ScreenOptions(OneWayOptions, ClusterOptions):
     """Any exposures and any outcomes. An `exposure_` option applies to all the exposures."""
 
     # These two are not of the role "input", because the screen records each file behind them.
@@ -98,9 +98,6 @@ class ScreenOptions(GwasOptions, ClusterOptions):
             ),
             "Give either --genes, or one --region for all exposures, not both.": (
                 self.genes is not None and self.region
-            ),
-            "For both directions, screen again with exposures and outcomes exchanged.": (
-                self.both_directions
             ),
             "A cluster's workers keep their work in a folder that they share. Give --out DIR.": (
                 self.scheduler is not None and self.out is None
