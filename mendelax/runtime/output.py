@@ -20,7 +20,7 @@ RECORD = "run.json"
 FORMAT_VERSION = 2
 UNFINISHED = "unfinished"
 # Of the chunks that an unfinished run stores, and of the tables in them.
-LAYOUT_VERSION = 4
+LAYOUT_VERSION = 5
 _ALWAYS_WRITTEN = (RECORD, "results.tsv", "report.html")
 
 

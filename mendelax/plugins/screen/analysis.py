@@ -39,6 +39,8 @@ from mendelax.plugins.screen.merge import Merge
 from mendelax.plugins.screen.outcomes import (
     AMPLE_CHUNKS,
     FEW_CHUNKS,
+    FEWEST_PAIRS,
+    MOST_PAIRS,
     PAIR_STAGE,
     SPLIT_STAGE,
     Outcome,
@@ -66,7 +68,6 @@ _MOST_THREADS = 8
 _FILES_PER_CHUNK, _REGIONS_PER_CHUNK = 32, 256
 # Files this small are lists of instruments, and take less time to read than a chunk does to start.
 _LIST_BYTES, _LISTS_PER_CHUNK = 1 << 16, 64
-_PAIRS_PER_FOLLOW_UP = 2048
 _PAIRS_COLOCALISED_AT_ONCE = 64
 
 
@@ -314,7 +315,8 @@ def _follow_up(
                 yield partial(methods.genome_wide.fit, chunk, pair, sides)
 
     if methods.sampled.names:
-        batches = in_chunks(chosen(), _PAIRS_PER_FOLLOW_UP)
+        size = min(max(sum(map(len, chosen())) // AMPLE_CHUNKS, FEWEST_PAIRS), MOST_PAIRS)
+        batches = in_chunks(chosen(), size)
         tasks = (partial(methods.sampled.follow_up, pairs) for pairs in batches)
         merge.add(_with_progress("follow-up", work.results("follow-up", tasks)))
     if methods.genome_wide.methods:

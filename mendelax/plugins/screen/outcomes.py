@@ -35,7 +35,8 @@ SPLIT_STAGE, PAIR_STAGE, OUTCOME_REGION_STAGE = "long-files", "pairs", "regions/
 AMPLE_CHUNKS = 16
 # Where the work is quick, each chunk's fixed cost matters more. These still fill a laptop's cores.
 FEW_CHUNKS = 4
-_PAIRS_PER_CHUNK, _FEWEST_QUICK_PAIRS = 1 << 14, 1 << 11
+# Of a chunk. Fewer would leave most of a GPU idle, and more would not make it quicker.
+FEWEST_PAIRS, MOST_PAIRS = 1 << 11, 1 << 14
 # Of outcomes that are slow to read, a stopped run should lose only a few.
 _MOST_PER_CHUNK, _MOST_SMALL_PER_CHUNK = 16, 256
 _SMALL_BYTES = 1 << 20
@@ -101,11 +102,12 @@ def outcome_chunks(
         for number, (each, name) in enumerate(zip(outcomes, names, strict=True))
     ]
     small = all(source.long or source.is_under(_SMALL_BYTES) for source in sources)
-    most = min(len(outcomes) // AMPLE_CHUNKS, _MOST_SMALL_PER_CHUNK if small else _MOST_PER_CHUNK)
-    size = _per_chunk(exposures, most)
-    if small and not sampled:
-        quick = _FEWEST_QUICK_PAIRS // exposures, math.ceil(len(outcomes) / FEW_CHUNKS)
-        size = max(size, min(*quick, _MOST_SMALL_PER_CHUNK))
+    most = _MOST_SMALL_PER_CHUNK if small else _MOST_PER_CHUNK
+    size = _per_chunk(exposures, min(len(outcomes) // AMPLE_CHUNKS, most))
+    # Large files are shared out one by one, unless the fits take longer than the reading.
+    if small or sampled:
+        enough = FEWEST_PAIRS // exposures, math.ceil(len(outcomes) / FEW_CHUNKS)
+        size = max(size, min(*enough, most))
     return [outcomes[start : start + size] for start in range(0, len(outcomes), size)]
 
 
@@ -267,7 +269,7 @@ def _either(first: Pick, second: Pick) -> Pick:
 
 def _per_chunk(exposures: int, most: int = _MOST_PER_CHUNK) -> int:
     """Outcomes to fit together: enough pairs to fill a GPU, from at `most` so many."""
-    return max(min(_PAIRS_PER_CHUNK // exposures, most), 1)
+    return max(min(MOST_PAIRS // exposures, most), 1)
 
 
 def _stage(file: int) -> str:

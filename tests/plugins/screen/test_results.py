@@ -14,9 +14,13 @@ from polars.testing import assert_frame_equal
 from scipy.stats import false_discovery_control
 
 import mendelax as mx
+from mendelax.cli import main
+from mendelax.io.gwas.reading import Hints
 from mendelax.kernel.programs import compiled_count
 from mendelax.plugins.screen import analysis, merge
 from mendelax.plugins.screen import result as screen_result
+from mendelax.plugins.screen.outcomes import outcome_chunks
+from mendelax.plugins.screen.sources import TraitSource
 from tests.io.studies import save
 from tests.plugins.screen.phenome import QUICK, as_long, assert_same_rows, by_mr, in_folder, traits
 
@@ -205,7 +209,6 @@ def test_file_names_need_not_be_utf8(tmp_path):
         ({"shard": "3/2"}, "i/N"),
         ({"overlap": 2}, "between -1 and 1"),
         ({"exposure_columns": "beta=absent"}, "No exposure can be read"),
-        ({"both_directions": True}, "exchanged"),
         ({"settings": {"horse.tau": 1}}, "no.* setting|has a setting"),
     ],
 )
@@ -213,6 +216,22 @@ def test_bad_input_leaves_nothing_behind(tmp_path, options, words):
     with pytest.raises(mx.InputError, match=words):
         mx.screen(X, Y, out=tmp_path / "out", **QUICK, **options)
     assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize("command", ["mr", "screen", "mediate"])
+def test_both_directions_is_offered_only_where_it_is_taken(command, capsys):
+    with pytest.raises(SystemExit):
+        main([command, "--help"])
+    assert ("--both" in capsys.readouterr().out) == (command == "mr")
+
+
+@pytest.mark.parametrize(
+    ("exposures", "outcomes", "sampled", "pairs"),
+    [(100, 80, True, 1600), (100, 80, False, 500), (1000, 2000, True, 16_000)],
+)
+def test_samplers_get_wide_batches_even_from_large_files(exposures, outcomes, sampled, pairs):
+    large = [TraitSource(pl.LazyFrame(), Hints("outcome"), name=f"y{k}") for k in range(outcomes)]
+    assert exposures * len(outcome_chunks(large, {}, exposures, sampled)[0]) == pairs
 
 
 def test_a_stop_keeps_the_chunks_and_does_not_block_the_mended_run(tmp_path):
