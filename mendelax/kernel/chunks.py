@@ -11,6 +11,7 @@ from mendelax.errors import is_out_of_memory
 from mendelax.findings import log
 from mendelax.kernel.data import DataSets, Lanes, PaddedChunk
 from mendelax.kernel.devices import memory_budget, power_of_two_below
+from mendelax.kernel.held import on_device
 from mendelax.kernel.programs import Program, program_for
 from mendelax.kernel.task import Output, Task
 
@@ -83,7 +84,7 @@ class ChunkRunner:
         budget = memory_budget(gpu)
         while self.width > 1:
             try:
-                needed = self._program(*self._padded(lanes, self.width), gpu).memory
+                needed = self._program(*self._padded(lanes, self.width, gpu), gpu).memory
             except Exception as error:
                 if self.cannot_compile or not is_out_of_memory(error):
                     # Each chunk will meet the error, and report it.
@@ -122,17 +123,18 @@ class ChunkRunner:
         return jax.tree.map(lambda *parts: np.concatenate(parts), *pieces)
 
     def _piece(self, lanes: Lanes, width: int, device: jax.Device) -> Output:
-        chunk, keys = self._padded(lanes, width)
+        chunk, keys = self._padded(lanes, width, device)
         output = self._program(chunk, keys, device)(chunk, keys)
         if len(lanes) < width:
             output = jax.tree.map(lambda values: values[: len(lanes)], output)
         return output
 
-    def _padded(self, lanes: Lanes, width: int) -> tuple[PaddedChunk, np.ndarray]:
+    def _padded(
+        self, lanes: Lanes, width: int, device: jax.Device
+    ) -> tuple[PaddedChunk, np.ndarray]:
         filled = np.resize(lanes, width)
-        return self._sets.padded(filled, self._size, self._task.method.precision), self._keys[
-            filled
-        ]
+        chunk = self._sets.padded(filled, self._size, self._task.method.precision)
+        return chunk | {"columns": on_device(chunk["columns"], device)}, self._keys[filled]
 
     def _program(self, chunk: PaddedChunk, keys: np.ndarray, device: jax.Device) -> Program:
         with self._compiling:

@@ -15,6 +15,7 @@ from jax import Array
 from jaxtyping import ArrayLike, Bool, Float, Int, PyTree, Shaped, UInt64
 
 from mendelax.errors import InputError
+from mendelax.kernel.held import HeldColumn, select
 
 Row = dict[str, Array]
 """One row's value of each column, and its data set's constants, by name."""
@@ -227,7 +228,7 @@ class DataSets:
         rows = self.rows_of(lanes)
         return replace(
             self,
-            columns={name: values[rows] for name, values in self.columns.items()},
+            columns=select(self.columns, rows),
             sizes=self.sizes[lanes],
             identities=self.identities[lanes],
             constants={name: values[lanes] for name, values in self.constants.items()},
@@ -247,13 +248,17 @@ class DataSets:
         own = [rows[self.rows(lane)] for lane in range(len(self))] if self.pairwise else []
         return replace(
             self,
-            columns={name: values[rows] for name, values in self.columns.items()},
+            columns=select(self.columns, rows),
             sizes=np.bincount(owners[rows], minlength=len(self)),
             pairwise={
                 name: [matrix[np.ix_(kept, kept)] for matrix, kept in zip(each, own, strict=True)]
                 for name, each in self.pairwise.items()
             },
         )
+
+    def on_host(self) -> Self:
+        """These sets, with any columns that a GPU holds fetched as NumPy arrays."""
+        return replace(self, columns={name: np.asarray(v) for name, v in self.columns.items()})
 
     def unpadded(self, lane: int, precision: str) -> Data:
         """One set, as a method sees it.
@@ -276,6 +281,8 @@ class DataSets:
             values = (self.columns | self.constants).get(name)
             if values is None:
                 raise MissingColumn(name)
+            if isinstance(values, HeldColumn) and values.finite:
+                continue
             bad = np.flatnonzero(~np.isfinite(values).all(axis=tuple(range(1, values.ndim))))
             if name in self.columns:
                 bad = np.searchsorted(self.starts + self.sizes, bad, side="right")
@@ -294,7 +301,7 @@ class DataSets:
         mask = positions < self.sizes[lanes, None]
         rows = self.starts[lanes, None] + positions * mask
         return {
-            "columns": {k: _cast(v[rows], precision) for k, v in self.columns.items()},
+            "columns": {k: _cast(v, precision) for k, v in select(self.columns, rows).items()},
             "mask": mask,
             "constants": {k: _cast(v[lanes], precision) for k, v in self.constants.items()},
             "pairwise": {

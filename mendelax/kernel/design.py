@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self
 
 import equinox as eqx
@@ -41,7 +42,7 @@ class Scores:
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:
         """End to end. A part in which every fit failed may lack values."""
-        shapes = {name: each.shape[1:] for part in parts for name, each in part.values.items()}
+        shapes = {name: np.shape(v)[1:] for part in parts for name, v in part.values.items()}
 
         def filled(part: Scores, name: str) -> np.ndarray:
             blank = np.broadcast_to(np.nan, (len(part.status), *shapes[name]))
@@ -155,6 +156,11 @@ class ReplicateBatch:
 
     sets: DataSets
     truth: dict[str, Shaped[np.ndarray, "replicate ..."]]
+
+    @cached_property
+    def on_host(self) -> Self:
+        """With any columns that were left on a GPU fetched, for code that reads their values."""
+        return replace(self, sets=self.sets.on_host())
 
 
 class FitMethod(Protocol):
@@ -272,6 +278,14 @@ class Design(eqx.Module):
         columns = {key: values for key, values in batch.sets.columns.items() if key in wanted}
         results = fit(method, replace(batch.sets, columns=columns or batch.sets.columns))
         return estimates(results, batch.truth)
+
+    def needs_host_data(self, method: Any) -> bool:
+        """Whether `assess` may read the columns' values. If not, they can stay on a GPU.
+
+        Args:
+            method: The one to be assessed.
+        """
+        return True
 
     def summarise(self, scores: Mapping[str, np.ndarray]) -> list[dict[str, Any]]:
         """Turn one method's scores in one cell into rows of the results.

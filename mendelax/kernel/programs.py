@@ -147,7 +147,7 @@ def program_for(task: Task, chunk: PaddedChunk, keys: np.ndarray, device: jax.De
             for names, executable in stages:
                 made = executable({name: arrays[name] for name in names})
                 arrays |= made
-            output = jax.tree.map(np.asarray, made)
+            output = task.fetch(made)
         return task.complete(output) if isinstance(task, TwoPartTask) else output
 
     return Program(run, 0 if device.platform == "cpu" else memory_needed(stages[0][1]))

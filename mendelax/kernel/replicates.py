@@ -12,21 +12,25 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jaxtyping import Bool, PyTree
 
 from mendelax.errors import InputError
 from mendelax.kernel.data import Data, DataSets, identities_of
 from mendelax.kernel.design import Design, ReplicateBatch
-from mendelax.kernel.devices import choose_devices, lanes_per_chunk
+from mendelax.kernel.devices import choose_devices, lanes_per_chunk, power_of_two_below
 from mendelax.kernel.engine import Engine
+from mendelax.kernel.held import held_if_remote, kept_rows
 from mendelax.kernel.mistakes import explaining_mistakes
 from mendelax.kernel.settings import configure, settings_for
 from mendelax.kernel.task import Buckets, Output, Task
 from mendelax.text_lists import split_list
 
 MOST_CELLS = 10_000
-_MOST_PER_CHUNK = 1024
 _MOST_AT_ONCE = 1024
-_ROWS_PER_CHUNK = 1 << 21
+_MOST_PER_BATCH, _ROWS_PER_BATCH = 1024, 1 << 21
+_MOST_PER_CHUNK, _ROWS_PER_CHUNK = 1 << 14, 1 << 23
+# Enough for an array job of usual size.
+_AMPLE_CHUNKS = 64
 # Fits take their keys from attempts 0, 1, 2 and so on, so theirs never repeat the data's.
 _GENERATING = 1 << 31
 
@@ -65,9 +69,27 @@ def settings_of(cell: Design) -> dict[str, Any]:
     }
 
 
-def chunk_size(cell: Design) -> int:
-    """Replicates held at a time. It depends on the cell alone, so that chunks keep their bounds."""
-    return int(np.clip(_ROWS_PER_CHUNK // cell.footprint(), 8, _MOST_PER_CHUNK))
+def batch_size(cell: Design) -> int:
+    """Replicates that a CPU holds at a time. It depends on the cell alone."""
+    return int(np.clip(_ROWS_PER_BATCH // cell.footprint(), 8, _MOST_PER_BATCH))
+
+
+def chunk_size(cell: Design, total: int) -> int:
+    """Replicates that are stored together, and that a GPU holds at a time.
+
+    A large study has larger chunks, to fill a GPU, as long as enough are left to share out. The
+    size never depends on the machine, so that chunks keep their bounds.
+
+    Args:
+        cell: The design, with one value for each setting.
+        total: The replicates of all the cells of the study.
+
+    Returns:
+        A multiple of `batch_size`.
+    """
+    batch = batch_size(cell)
+    most = min(_ROWS_PER_CHUNK // cell.footprint(), _MOST_PER_CHUNK, total // _AMPLE_CHUNKS)
+    return batch * power_of_two_below(most // batch)
 
 
 def generate(cell: Design, numbers: range, engine: Engine) -> ReplicateBatch:
@@ -79,19 +101,26 @@ def generate(cell: Design, numbers: range, engine: Engine) -> ReplicateBatch:
         engine: Gives the seed and the device.
 
     Returns:
-        Their data sets and truths.
+        Their data sets and truths, in NumPy arrays.
     """
+    return generate_on_device(cell, numbers, engine).on_host
+
+
+def generate_on_device(cell: Design, numbers: range, engine: Engine) -> ReplicateBatch:
+    """As `generate`, except that columns of floats which a GPU made stay there: see `held.py`."""
     # Rounding depends on a program's width and on a lane's place in it, so both are kept fixed.
     device = choose_devices(engine.device)[0]
-    width = min(lanes_per_chunk(device, cell.footprint(), _ROWS_PER_CHUNK), _MOST_AT_ONCE)
-    spare = numbers.start % width
-    wanted = np.arange(numbers.start - spare, numbers.stop, dtype=np.uint64)
-    lanes = DataSets({}, np.ones(len(wanted), int), identities_of([_identity(cell)]) + wanted)
+    width = min(lanes_per_chunk(device, cell.footprint(), _ROWS_PER_BATCH), _MOST_AT_ONCE)
+    # Whole calls are made, since cutting an array short on a GPU is one more compilation.
+    before, after = numbers.start % width, -numbers.stop % width
+    made = np.arange(numbers.start - before, numbers.stop + after, dtype=np.uint64)
+    lanes = DataSets({}, np.ones(len(made), int), identities_of([_identity(cell)]) + made)
+    wanted = np.repeat([False, True, False], [before, len(numbers), after])
     stream = replace(engine, chunk=width).stream(
         _Generation(_traced(cell)), lanes, np.arange(len(lanes)), _GENERATING
     )
     with explaining_mistakes(type(cell).__name__, lanes):
-        parts = [_compacted(output, 0 if done[0] else spare) for done, output in stream]
+        parts = [_wanted_of(output, wanted[done]) for done, output in stream]
 
     def joined(kind: str) -> dict[str, np.ndarray]:
         return {key: np.concatenate([part[kind][key] for part in parts]) for key in parts[0][kind]}
@@ -100,10 +129,10 @@ def generate(cell: Design, numbers: range, engine: Engine) -> ReplicateBatch:
         key: [each for part in parts for each in part["pairwise"][key]]
         for key in parts[0]["pairwise"]
     }
-    sizes = np.concatenate([part["sizes"] for part in parts])
-    sets = DataSets(
-        joined("columns"), sizes, lanes.identities[spare:], joined("constants"), matrices
-    )
+    keep = [part["keep"] for part in parts]
+    columns = kept_rows([part["columns"] for part in parts], keep)
+    sizes = np.concatenate([each.sum(axis=1) for each in keep])[wanted]
+    sets = DataSets(columns, sizes, lanes.identities[wanted], joined("constants"), matrices)
     return ReplicateBatch(sets, joined("truth"))
 
 
@@ -142,21 +171,24 @@ class _Generation(Task):
     def footprint(self, rows: int) -> int:
         return self.method.footprint()
 
+    def fetch(self, made: PyTree) -> PyTree:
+        columns = jax.tree.map(held_if_remote, made["per_row"])
+        return super().fetch(made | {"per_row": {}}) | {"per_row": columns}
+
     def finish(self, summary: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         return summary
 
 
-def _compacted(output: Output, spare: int) -> dict[str, Any]:
-    output = jax.tree.map(lambda values: values[spare:], output)
+def _wanted_of(output: Output, wanted: Bool[np.ndarray, " lane"]) -> dict[str, Any]:
+    """One call's replicates. Its columns are whole, and `keep` marks the wanted rows in them."""
     detail = output["detail"]
-    keep = detail["keep"].astype(bool)
-    return {
-        "columns": {name: values[keep] for name, values in output["per_row"].items()},
-        "sizes": keep.sum(axis=1),
-        "truth": output["statistics"],
-        "constants": detail["constants"],
+    keep = detail["keep"].astype(bool) & wanted[:, None]
+    small = {"truth": output["statistics"], "constants": detail["constants"]}
+    return jax.tree.map(lambda values: values[wanted], small) | {
+        "columns": output["per_row"],
+        "keep": keep,
         "pairwise": {
-            name: [matrix[np.ix_(rows, rows)] for matrix, rows in zip(each, keep, strict=True)]
+            name: [each[lane][np.ix_(keep[lane], keep[lane])] for lane in np.flatnonzero(wanted)]
             for name, each in detail["pairwise"].items()
         },
     }

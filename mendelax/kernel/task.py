@@ -4,8 +4,10 @@ from abc import abstractmethod
 from typing import Any, NamedTuple, TypedDict
 
 import equinox as eqx
+import jax
 import numpy as np
 from jax import Array
+from jaxtyping import PyTree
 
 from mendelax.kernel.data import Data
 from mendelax.kernel.method import Method
@@ -76,6 +78,10 @@ class Task(eqx.Module):
     @abstractmethod
     def footprint(self, rows: int) -> int:
         """Roughly how many numbers the widest step of one lane works on."""
+
+    def fetch(self, made: PyTree) -> PyTree:
+        """Bring what its program made of a chunk to the host, as NumPy arrays."""
+        return jax.tree.map(np.asarray, made)
 
     @abstractmethod
     def finish(self, summary: dict[str, np.ndarray]) -> dict[str, np.ndarray]:

@@ -10,13 +10,22 @@ import polars as pl
 
 from mendelax.errors import InputError, as_stop
 from mendelax.findings import Finding
+from mendelax.kernel.checks import is_outside
 from mendelax.kernel.data import DataSets
 from mendelax.kernel.design import Design, Scores
+from mendelax.kernel.devices import choose_devices
 from mendelax.kernel.engine import Engine
 from mendelax.kernel.method import Method
+from mendelax.kernel.parts import is_split
 from mendelax.kernel.progress import progress
 from mendelax.kernel.registry import Registry
-from mendelax.kernel.replicates import cells_of, chunk_size, generate
+from mendelax.kernel.replicates import (
+    batch_size,
+    cells_of,
+    chunk_size,
+    generate,
+    generate_on_device,
+)
 from mendelax.kernel.results import Results
 from mendelax.kernel.sampler import Sampler
 from mendelax.kernel.settings import configure, option_names
@@ -103,7 +112,7 @@ class SimulationPlan:
         engine, settings = run.engine, {**(grid or {}), **run.settings}
         replicates = design.replicates if replicates is None else replicates
         cells = cells_of(name, design, settings)
-        example = generate(cells[0], range(1), engine).sets
+        example = generate_on_device(cells[0], range(1), engine).sets
         chosen = [_choose(name, cell, run.registry, methods, example) for cell in cells]
         # A bare key that the design takes is its alone, whatever methods have one like it.
         rest = {key: value for key, value in settings.items() if key not in option_names(design)}
@@ -117,10 +126,11 @@ class SimulationPlan:
 
     def chunks(self) -> Iterator[Chunk]:
         """In order, cell by cell. Their bounds depend on neither the machine nor the methods."""
+        total = self.replicates * len(self.cells)
         bounds = (
-            (position, range(self.replicates)[start : start + chunk_size(cell)])
+            (position, numbers)
             for position, cell in enumerate(self.cells)
-            for start in range(0, self.replicates, chunk_size(cell))
+            for numbers in _cut(range(self.replicates), chunk_size(cell, total))
         )
         return (Chunk(number, *each) for number, each in enumerate(bounds))
 
@@ -149,25 +159,45 @@ class SimulationPlan:
                 bar.update(len(chunk.replicates))
 
 
+def _cut(numbers: range, size: int) -> list[range]:
+    return [numbers[start : start + size] for start in range(0, len(numbers), size)]
+
+
 def _assessed(plan: SimulationPlan, chunk: Chunk) -> Tables:
-    """Generate the replicates of a plan's only cell once, and assess every method on them."""
-    [cell], [methods], count = plan.cells, plan.methods, len(chunk.replicates)
-    batch, tables, stops = generate(cell, chunk.replicates, plan.engine), {}, []
-    for number, (name, method) in enumerate(methods.items(), start=1):
-        try:
-            scores = cell.assess(name, method, batch, _MethodFitter(plan, name))
-        except Exception as error:
-            stop = as_stop(error, name)
-            stops.append((name, stop.code, str(stop)))
-            # Nothing works, and nothing has been done that could be lost.
-            if not chunk.number and len(stops) == len(methods):
-                raise
-            scores = Scores({}, np.full(count, f"not run: {stop}", object), np.ones(count, bool))
-        values = {_VALUE + key: np.asarray(each) for key, each in scores.values.items()}
+    """Assess every method on a chunk of a plan's only cell. A GPU takes it in one batch."""
+    on_cpu = choose_devices(plan.engine.device)[0].platform == "cpu"
+    batches = _cut(chunk.replicates, batch_size(plan.cells[0])) if on_cpu else [chunk.replicates]
+    parts = [_scored(plan, chunk.cell, numbers) for numbers in batches]
+    tables = {}
+    for number, name in enumerate(plan.methods[0], start=1):
+        scores = Scores.joined([each.scores[name] for each in parts])
+        values = {_VALUE + key: each for key, each in scores.values.items()}
         tables[f"method {number}"] = pl.DataFrame(
             {"status": scores.status.tolist(), "failed": scores.failed, **values}
         )
+    stops = [(stop.concerns, stop.code, stop.message) for each in parts for stop in each.stops]
     return tables | {"stops": pl.DataFrame(stops, _STOPS, orient="row")}
+
+
+def _scored(plan: SimulationPlan, position: int, numbers: range) -> ChunkScores:
+    """Generate replicates of a plan's only cell once, for all its methods."""
+    [cell], [methods], count = plan.cells, plan.methods, len(numbers)
+    batch, scores, stops = generate_on_device(cell, numbers, plan.engine), {}, []
+    for name, method in methods.items():
+        try:
+            # Checking an outside method, and dividing sets into parts, both read the data.
+            fetched = cell.needs_host_data(method) or is_outside(method) or is_split(method)
+            own = batch.on_host if fetched else batch
+            scores[name] = cell.assess(name, method, own, _MethodFitter(plan, name))
+        except Exception as error:
+            stop = as_stop(error, name)
+            stops.append(Finding(stop.code, "stop", str(stop), name))
+            # Nothing works, and nothing has been done that could be lost.
+            if not position and not numbers.start and len(stops) == len(methods):
+                raise
+            status = np.full(count, f"not run: {stop}", object)
+            scores[name] = Scores({}, status, np.ones(count, bool))
+    return ChunkScores(position, scores, stops)
 
 
 def _as_scores(table: pl.DataFrame) -> Scores:

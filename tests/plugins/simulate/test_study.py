@@ -157,7 +157,7 @@ def test_a_replicate_depends_on_neither_count_nor_chunks_nor_other_cells(monkeyp
     among = run(100, {"theta": "0,0.1"}).replicates.filter(**ONE_CELL)
     assert_frame_equal(among, many.replicates.head(100), rel_tol=1e-12)
     whole = replicates.generate(many.plan.cells[0], range(1000), Engine()).sets
-    monkeypatch.setattr(replicates, "_MOST_PER_CHUNK", 37)
+    monkeypatch.setattr(replicates, "_MOST_PER_BATCH", 37)
     chunked = run(100)
     assert [len(chunk.replicates) for chunk in chunked.plan.chunks()] == [37, 37, 26]
     assert_frame_equal(chunked.replicates, many.replicates.head(100), rel_tol=1e-12)

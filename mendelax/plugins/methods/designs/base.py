@@ -75,6 +75,12 @@ class MRDesign(Design):
         results = fit(method, sets, (method.mr.effect,))
         return self.scores(method, results, replace(batch, sets=sets))
 
+    def needs_host_data(self, method: Any) -> bool:
+        # These only choose and reshape rows, unless a subclass from elsewhere has its own.
+        steps = self.assess, self.data_for, self.scores
+        ours = all(each.__module__.startswith(f"{__package__}.") for each in steps)
+        return method.mr.genome_wide or not ours
+
     def scores(self, method: Any, results: Results, batch: ReplicateBatch) -> Scores:
         """The effect's estimates in the sets that were fitted, beside the truth."""
         sets, effect, shape = batch.sets, method.mr.effect, (len(batch.sets), self.width)

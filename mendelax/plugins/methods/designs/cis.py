@@ -76,6 +76,9 @@ class CisRegion(MRDesign):
     def usual_methods(self, accepted: Mapping[str, Any]) -> Sequence[str]:
         return [name for name in ("ivw", "egger") if name in accepted]
 
+    def needs_host_data(self, method: Any) -> bool:
+        return True
+
     def data_for(self, name: str, method: Any, sets: DataSets) -> DataSets:
         if not self.plain:
             z = (sets.columns["bx"] / sets.columns["sx"])[:, None]
