@@ -72,12 +72,12 @@ The data belong to others, and are not distributed with mendelax.
 
 {real}
 
-Width is that of the 95% interval over IVW's, at the median. Flagged fits count like the rest, and
-the last column is their share of all pairs. {unfitted}
+Width is the median ratio of the method's 95% interval to IVW's. Flagged fits count like the rest,
+and the last column is their share of all pairs. {unfitted}
 
-- **81 nulls.** 78 are diseases and risk factors on hair colour and tanning, the negative controls
-  of Xie, Zhang, Wang and Wu (ChongWuLab/CARE). Three are CRP on heart disease, from Zhao and others
-  (2020; qingyuanzhao/mr.raps).
+- **81 nulls.** 78 are the effects of diseases and risk factors on hair colour and tanning, the
+  negative controls of Xie, Zhang, Wang and Wu (ChongWuLab/CARE). Three are CRP on heart disease,
+  from Zhao and others (2020; qingyuanzhao/mr.raps).
 - **74 pairs of the same trait,** whose effect is 1. 67 are two halves of UK Biobank, from Sadreev
   and others (2021; isadreev/UKBB_replication), and seven are from Zhao and others.
 - **29 established effects** of BMI and lipids: 20 from Zhao and others, and nine from Darrous and
@@ -91,19 +91,19 @@ chosen on these pairs, which favours it.
 
 ## Simulations
 
-`python -m benchmarks.which_method` writes this page. The methods ran with their defaults on the
+In `python -m benchmarks.which_method`, the methods ran with their defaults on the
 same {count} replicates of each cell, and flagged fits count like the rest. A coverage near 0.95 has
 a Monte Carlo error of {near:.3f}, and an RMSE of about {rmse_error:.0%}. The oracle is IVW on the
 valid variants. {absent}
 
 [The script](../benchmarks/which_method.py) has each cell's settings of its [design](simulate.md),
 and [its results](../benchmarks/which_method.tsv) have every method's coverage, RMSE, false-positive
-rate and power in every cell. You can also
-[try the methods on your own instruments](simulate.md#check-the-methods-on-your-own-instruments).
+rate and power in every cell.
 
 A cell holds unless its coverage is three Monte Carlo errors below 0.95, here {floor:.3f}. The
 counts are nearly the same among `ok` fits alone, so a status seldom reveals pleiotropy. `cause`
-needs a whole genome, which [two designs](cause.md#in-simulations) have.
+needs a whole genome, so it ran only on `horse-genome-wide`, and on `horse-single-mechanism` filled
+up with null variants. Its rejections are by its own test.
 
 {summary}
 
