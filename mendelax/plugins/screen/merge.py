@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 import polars as pl
@@ -28,7 +28,7 @@ _FIRST_COLUMNS = (
 
 
 class Merge:
-    """Puts the stored chunks and the follow-up together. It holds one chunk of pairs at a time.
+    """Puts the stored chunks and the follow-up together. It holds few chunks of pairs at a time.
 
     Args:
         store: It has every chunk of the stage that fits all pairs.
@@ -79,8 +79,10 @@ class Merge:
 
     def tables(
         self, methods: Sequence[str], passed_over: str, more: Sequence[str]
-    ) -> Iterator[pl.DataFrame]:
-        """A row for every pair and method, chunk by chunk, all with the same columns.
+    ) -> Callable[[int], pl.DataFrame]:
+        """A function that gives a chunk's row for every pair and method, on any thread.
+
+        All chunks get the same columns.
 
         Args:
             methods: In the order of a pair's rows.
@@ -93,8 +95,10 @@ class Merge:
         blank, names = pl.DataFrame(schema=self._columns), pl.DataFrame({"method": methods})
         further = [*more, *(name for name in blank.columns if name not in RESULT_COLUMNS)]
         further += ["overlap"] if self.overlap_counts["estimated"] else []
-        for chunk in range(self.chunks):
-            results = pl.concat([blank, self._results(chunk)], how="diagonal_relaxed")
+
+        def table(chunk: int) -> pl.DataFrame:
+            results = self._with_later(chunk, "results")
+            results = pl.concat([blank, results], how="diagonal_relaxed")
             q = pl.concat(self._q(m, chunk).with_columns(method=pl.lit(m)) for m in methods)
             pairs = self._stored(chunk, "pairs")
             pairs = self._with_colocalisation(pairs, chunk) if "h4" in more else pairs
@@ -108,7 +112,9 @@ class Merge:
                 n_variants=pl.coalesce("fitted", "n_variants"),
                 status=pl.coalesce(_status_with_doubts(), not_run),
             )
-            yield rows.select(*_FIRST_COLUMNS, *dict.fromkeys(further))
+            return rows.select(*_FIRST_COLUMNS, *dict.fromkeys(further))
+
+        return table
 
     def pair_findings(self) -> Iterator[pl.DataFrame]:
         """Those that concern single pairs, chunk by chunk, with each `exposure` and `outcome`."""
@@ -173,7 +179,9 @@ class Merge:
         if method not in self._q_values:
             # A pair that was passed over counts as p = 1, since it was chosen by the same data.
             tests = self.overlap_counts["fitted"] if method in self._selective else 0
-            self._q_values[method] = q_values(partial(self._p_values, method), tests)
+            # They are gone through twice, and cost far less to read apart from the other results.
+            p_values = FramesOnDisk.of(self._p_values(method))
+            self._q_values[method] = q_values(p_values.__iter__, tests)
         if chunk in self._q_values[method]:
             return self._q_values[method][chunk]
         return pl.DataFrame(schema={"pair": pl.UInt32, "chunk": pl.Int32, "q_value": pl.Float64})

@@ -277,10 +277,16 @@ def _heat_map(overview: PairOverview) -> Figure:
     mesh = axes.pcolormesh(*edges, z, cmap=_SIGNED, vmin=-limit, vmax=limit)
     hits = (cells["q_value"] <= overview.fdr).to_numpy()
     style.points(axes, columns[hits], rows[hits], color=style.INK, markersize=3)
-    axes.set_xticks(range(len(across)), across, rotation=90)
-    axes.set_yticks(range(len(down)), down)
-    axes.set(xlabel="outcome", ylabel="exposure", ylim=(len(down) - 0.5, -0.5))
-    axes.tick_params(length=0)
+    axes.set(xticks=[], yticks=[], ylim=(len(down) - 0.5, -0.5))
+    # As tick labels, the names would take twice as long to draw.
+    gap = 0.5 + 0.05 / size
+    for k, name in enumerate(across):
+        turned = {"rotation": 90, "rotation_mode": "anchor"}
+        axes.text(k, len(down) - 1 + gap, name, turned, ha="right", va="center_baseline")
+    for k, name in enumerate(down):
+        axes.text(-gap, k, name, ha="right", va="center_baseline")
+    axes.set_xlabel("outcome", labelpad=72 * style.width_of(across) + 8)
+    axes.set_ylabel("exposure", labelpad=72 * style.width_of(down) + 8)
     bar = box(left + size * len(across) + 0.15, 0.12, 1.5)
     figure.colorbar(mesh, bar, label="estimate / SE", extend="both")
     return figure

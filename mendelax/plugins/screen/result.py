@@ -11,6 +11,7 @@ import polars as pl
 
 from mendelax.io.tsv import from_tsv, to_tsv, tsv_pieces, write_tsv
 from mendelax.kernel.files import Content
+from mendelax.kernel.threads import ahead
 from mendelax.runtime.result import NOT_SAVED, Result
 
 if TYPE_CHECKING:
@@ -151,8 +152,8 @@ class ScreenResult(Result):
 
     def _parts(self) -> Iterator[pl.DataFrame]:
         if self.held_table is None:
-            for path in self._part_files():
-                yield pl.read_parquet(path, glob=False, hive_partitioning=False)
+            read = partial(pl.read_parquet, glob=False, hive_partitioning=False)
+            yield from ahead(read, self._part_files(), 1)
             return
         start = 0
         for count in self.part_rows:

@@ -31,6 +31,7 @@ _TRAIT_COLUMNS = {
 }
 _MOST_TOLD = 5
 _PROBLEMS_IN_REPORT = 100
+_PARTS_AT_ONCE = 3
 
 
 @dataclass(eq=False)
@@ -96,15 +97,14 @@ class Summary:
             variants: The pairs' harmonised instruments.
         """
         passed_over = f"the q-value by {methods[0]} is above {fdr:g}"
-        folder = self.merge.store.path
+        folder, table = self.merge.store.path, self.merge.tables(methods, passed_over, more)
 
-        def write_part(numbered: tuple[int, pl.DataFrame]) -> int:
-            number, rows = numbered
-            write_whole(folder / part_name(number), rows.write_parquet)
+        def write_part(chunk: int) -> int:
+            write_whole(folder / part_name(chunk), (rows := table(chunk)).write_parquet)
             return len(rows)
 
-        parts = enumerate(self.merge.tables(methods, passed_over, more))
-        part_rows, failures = tuple(ahead(write_part, parts, 1)), list[pl.DataFrame]()
+        part_rows = tuple(ahead(write_part, range(self.merge.chunks), _PARTS_AT_ONCE))
+        failures = list[pl.DataFrame]()
 
         def noting_failures(rows: pl.DataFrame) -> pl.DataFrame:
             if sum(map(len, failures)) < _PROBLEMS_IN_REPORT:
