@@ -23,7 +23,9 @@ def options_for(device: jax.Device, stored: jax.export.Exported | None, quickly:
     """
     if device.platform != "cpu":
         # Atomic additions come in any order, so a run would not repeat exactly.
-        return {"xla_gpu_exclude_nondeterministic_ops": True}
+        repeatable: Options = {"xla_gpu_exclude_nondeterministic_ops": True}
+        # cuBLAS multiplies matrices, since XLA's own code fails to compile for CAUSE's shapes.
+        return repeatable | {"xla_gpu_enable_triton_gemm": False}
     # Cores take whole lanes. Splitting a lane's work among them too doubles the CPU time.
     skipped = ["cpu-parallel-task-assigner"]
     options: Options = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}

@@ -20,6 +20,8 @@ from mendelax.kernel.space import Position, Space
 _NUMBERS_PER_STEP = 2048
 _MOST_ROWS_PER_STEP = 8
 _ROWS_PER_GPU_STEP = 128
+# A joint likelihood takes a few draws at a time. On a GPU each step costs several launches.
+_DRAWS_PER_STEP, _DRAWS_PER_GPU_STEP = 16, 256
 
 
 class Density:
@@ -80,7 +82,8 @@ class Density:
         if self.factorises:
             likelihood = self._sum_over_rows(points.parameters, len(positions))
         else:
-            likelihood = lax.map(self.log_likelihood, points.parameters, batch_size=16)
+            draws = _DRAWS_PER_GPU_STEP if tracing_for_gpu.get() else _DRAWS_PER_STEP
+            likelihood = lax.map(self.log_likelihood, points.parameters, batch_size=draws)
         impossible = points.log_prior == -jnp.inf
         return jnp.where(impossible, -jnp.inf, points.log_prior + likelihood), points.log_reference
 
@@ -133,7 +136,8 @@ class Density:
         """
         many = jax.vmap(self.parameters)(positions)
         if defines(self.model, "describe_jointly"):
-            return summarise(lax.map(self.describe_rows, many))
+            draws = _DRAWS_PER_GPU_STEP if tracing_for_gpu.get() else None
+            return summarise(lax.map(self.describe_rows, many, batch_size=draws))
         rows, of_row = self._by_row(self.model.describe_row, many)
         of_block = jax.vmap(lambda row: summarise(of_row(row)))
         return map_over_blocks(of_block, rows, self.data.count, self._block(len(positions)))

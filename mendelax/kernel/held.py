@@ -123,7 +123,7 @@ def on_device(columns: Mapping[str, Any], device: jax.Device) -> dict[str, Any]:
         sources = [each.source for each in own.values()]
         forms = tuple((each.row_shape, each.dtype) for each in own.values())
         with jax.enable_x64(True):
-            gathered = jax.device_put(gather_rows(sources, places, forms), device)
+            gathered = jax.device_put(gather_rows(sources, places, forms=forms), device)
         ready |= zip(own, gathered, strict=True)
     return ready
 

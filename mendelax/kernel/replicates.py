@@ -110,7 +110,8 @@ def generate_on_device(cell: Design, numbers: range, engine: Engine) -> Replicat
     """As `generate`, except that columns of floats which a GPU made stay there: see `held.py`."""
     # Rounding depends on a program's width and on a lane's place in it, so both are kept fixed.
     device = choose_devices(engine.device)[0]
-    width = min(lanes_per_chunk(device, cell.footprint(), _ROWS_PER_BATCH), _MOST_AT_ONCE)
+    most = min(power_of_two_below(_ROWS_PER_BATCH // cell.footprint()), _MOST_AT_ONCE)
+    width = min(lanes_per_chunk(device, cell.footprint(), _ROWS_PER_BATCH), most)
     # Whole calls are made, since cutting an array short on a GPU is one more compilation.
     before, after = numbers.start % width, -numbers.stop % width
     made = np.arange(numbers.start - before, numbers.stop + after, dtype=np.uint64)

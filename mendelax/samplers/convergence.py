@@ -3,8 +3,10 @@
 They take NumPy arrays or JAX's, and compute with the same library.
 """
 
+import math
 from typing import Any, NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jaxtyping import Float, Shaped
@@ -195,7 +197,7 @@ def check_chains(
     Returns:
         Each quantity's `ess` and `rhat`, and each lane's worst values, for `failed_checks`.
     """
-    mixed = {name: _mixing(each["draws"]) for name, each in quantities.items()}
+    mixed = _mixing_by_name({name: each["draws"] for name, each in quantities.items()})
     worst: dict[str, np.ndarray] = {}
     for name, each in quantities.items():
         for scope in ("", "_per_row"):
@@ -209,6 +211,20 @@ def check_chains(
             worst[low] = xp.minimum(ess, worst.get(low, np.inf))
             worst[high] = xp.maximum(rhat, worst.get(high, 1))
     return mixed, worst
+
+
+def _mixing_by_name(draws: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    """Traced draws are checked side by side, since each check takes a GPU seconds to compile."""
+    if not any(isinstance(each, Array) for each in draws.values()):
+        return {name: _mixing(each) for name, each in draws.items()}
+    flat = [x.reshape(*x.shape[:3], math.prod(x.shape[3:])).astype(float) for x in draws.values()]
+    ends = np.cumsum([each.shape[3] for each in flat])[:-1]
+    together: Any = jnp.concatenate(flat, axis=3)
+    found = {key: jnp.split(each, ends, axis=1) for key, each in _mixing(together).items()}
+    return {
+        name: {key: parts[k].reshape(len(x), *x.shape[3:]) for key, parts in found.items()}
+        for k, (name, x) in enumerate(draws.items())
+    }
 
 
 def _mixing(draws: Float[np.ndarray, "lane chain draw ..."]) -> dict[str, np.ndarray]:

@@ -10,6 +10,7 @@ from mendelax.kernel import engine
 from mendelax.kernel.devices import lanes_per_chunk, memory_budget, tracing_for_gpu
 from mendelax.kernel.programs import Program, program_for
 from mendelax.kernel.rows import map_over_blocks, sum_over_blocks
+from mendelax.plugins.methods.cml.path import _largest
 from mendelax.samplers.convergence import check_chains
 from tests.kernel.test_engine import batch, run
 
@@ -74,9 +75,22 @@ def test_chains_get_the_same_checks_on_a_device_as_on_the_host():
     noise = np.random.default_rng(0).normal(size=(4, 101, 2))
     lanes = np.array([noise, noise.cumsum(axis=1), noise.round(), 0 * noise, np.nan * noise])
     quantities = {"v": {"draws": lanes, "counts": np.ones((5, 2), bool)}}
+    quantities["whole"] = {"draws": (noise[None, ..., 0] * np.arange(5)[:, None, None]).astype(int)}
     with jax.enable_x64(True):
         traced = jax.tree.map(np.asarray, jax.jit(check_chains)(quantities))
     for found, expected in zip(
         *map(jax.tree.leaves, (traced, check_chains(quantities))), strict=True
     ):
         np.testing.assert_allclose(found, expected, rtol=1e-8)
+
+
+@pytest.mark.parametrize("count", [0, 1, 4, 6])
+def test_a_gpu_sorts_out_the_variants_that_cml_takes_as_invalid(count):
+    scores, mask = np.array([3.0, 9.0, 0.0, 3.0, 7.0, 1.0, 99.0, 99.0]), np.arange(8) < 6
+    token = tracing_for_gpu.set(True)
+    try:
+        with jax.enable_x64(True):
+            marked, _ = _largest(jnp.asarray(scores), mask, count, jnp.int64(0))
+    finally:
+        tracing_for_gpu.reset(token)
+    assert set(np.flatnonzero(marked)) == set([1, 4, 0, 3, 5, 2][:count])

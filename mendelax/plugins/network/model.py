@@ -57,7 +57,8 @@ class _BatchGibbs(Gibbs):
     draws: int = 1500
 
     def footprint(self, rows: int) -> int:
-        return self.chains * self.draws * rows**2
+        # The rows may be people, and not traits. A GPU's compiler corrects too low a guess.
+        return self.chains * self.draws * min(rows, 8) ** 2
 
 
 class Network(Model):

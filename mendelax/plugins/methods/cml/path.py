@@ -9,6 +9,7 @@ from jaxtyping import Bool, Float
 
 from mendelax.genetics.effects import Effects
 from mendelax.genetics.regression import combine, cross_products, invert, least_squares
+from mendelax.kernel.devices import tracing_for_gpu
 from mendelax.kernel.numerics import iterate
 
 # In standard errors.
@@ -96,11 +97,15 @@ def _standard_errors(valid: Effects, theta: Float[Array, " exposure"]) -> Array:
 def _largest(scores: Array, mask: Array, count: Array, cut: Array) -> tuple[Array, Array]:
     """Mark the `count` largest scores, and return a cut between them and the rest.
 
-    The cut is found by bisection from the last one, which usually still holds.
+    The cut is found by bisection from the last one, which usually still holds. A GPU sorts
+    instead, since the host would wait for each step.
     """
     # Non-negative floats order as their bits do. The row in the lowest bits breaks ties.
     bits = jax.lax.bitcast_convert_type(jnp.where(scores < jnp.inf, scores, 0), jnp.int64)
     keys = jnp.where(mask, bits >> _ROW_BITS << _ROW_BITS | jnp.arange(len(mask))[::-1], -1)
+    if tracing_for_gpu.get():
+        cut = jnp.append(jnp.sort(keys), _ABOVE_ALL)[len(keys) - count]
+        return keys >= cut, cut
 
     def narrow(bracket: tuple) -> tuple[tuple, Array]:
         low, cut, high = bracket
