@@ -1,9 +1,11 @@
 """Counting a compiled program's kernel launches, and the times that the host waits for it."""
 
 import re
+import traceback
+import zlib
 from collections import Counter
 from contextlib import contextmanager
-from pathlib import Path
+from itertools import takewhile
 from typing import NamedTuple
 from unittest.mock import patch
 
@@ -30,12 +32,11 @@ class Passes:
 
     @contextmanager
     def watching(self, count):
-        """While tracing, name each loop after its body's place, and `count` its passes or not."""
+        """While tracing, name each loop after its callers, and `count` its passes or not."""
         while_loop, fori_loop = jax.lax.while_loop, jax.lax.fori_loop
 
         def watched(loop, body):
-            code = getattr(body, "func", body).__code__
-            name = f"loop_{Path(code.co_filename).stem}_{code.co_firstlineno}"
+            name = f"loop_{zlib.crc32(str(_callers()).encode())}"
 
             def tally(counter):
                 if count:
@@ -53,8 +54,21 @@ class Passes:
                 return fori_loop(low, high, body, start, **options)
             return watched(lambda body: fori_loop(low, high, body, start, **options), body)
 
+        # Otherwise a jitted function would keep the counters of an earlier trace, or their lack.
+        jax.clear_caches()
         with patch.multiple(jax.lax, while_loop=new_while, fori_loop=new_fori):
             yield
+
+
+def _callers():
+    """Our lines on the stack since tracing began, since one helper makes loops of all lengths."""
+    frames = [each for each, _ in traceback.walk_stack(None)]
+    traced = takewhile(lambda each: each.f_code.co_name != "many_lanes", frames)
+    return [
+        (each.f_code.co_name, each.f_lineno)
+        for each in traced
+        if each.f_globals.get("__name__", "").startswith("mendelax.")
+    ]
 
 
 def counts_of(text, passes):

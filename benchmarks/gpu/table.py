@@ -62,7 +62,12 @@ def print_table(names=None):
                 made[identity] = _Reported(job, task, chunk, keys, gpu)
             return made[identity].program(task)
 
-        with tempfile.TemporaryDirectory() as folder, pretending(program_for):
+        def on_helper(helper, exported, job=name):
+            if (identity := (helper, exported.in_avals, exported.out_avals)) not in made:
+                made[identity] = executable, seconds = _compiled(exported, gpu)
+                _print_row(f"{job} {helper}", executable, seconds, Passes(), "NA", "NA")
+
+        with tempfile.TemporaryDirectory() as folder, pretending(program_for, on_helper):
             try:
                 offered[name](Path(folder))
             except Exception:
@@ -87,23 +92,16 @@ class _Reported:
 
     def __init__(self, job, task, chunk, keys, gpu):
         self._name, self._passes, self._on_cpu = _name_of(job, task), Passes(), None
-        on_gpu = jax.NamedSharding(jax.sharding.Mesh([gpu], "one"), jax.sharding.PartitionSpec())
         with self._passes.watching(count=False):
             exported = export_for_cuda(task, chunk, keys)
-        shapes = [
-            jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=on_gpu) for x in exported.in_avals
-        ]
         with precision_of(task):
-            lowered = jax.jit(exported.call).lower(*jax.tree.unflatten(exported.in_tree, shapes)[0])
-        start = _cpu_seconds()
-        self._executable = compile_with(lowered, options_for(CARD, exported, quickly=False))
-        self._seconds = _cpu_seconds() - start
+            self._executable, self._seconds = _compiled(exported, gpu)
 
     def program(self, task):
         function, leaves = batched(task, for_gpu=True)
 
         def run(chunk, keys):
-            few = jax.tree.map(lambda each: each[:_LANES_RUN], (chunk, keys))
+            few = jax.tree.map(lambda each: np.asarray(each)[:_LANES_RUN], (chunk, keys))
             first = self._on_cpu is None
             with precision_of(task):
                 if first:
@@ -111,12 +109,12 @@ class _Reported:
                 output = jax.block_until_ready(self._on_cpu(leaves, *few))
             jax.effects_barrier()
             if first:
-                self._print(program, *chunk["mask"].shape)
+                shape = chunk["mask"].shape
+                _print_row(self._name, self._executable, self._seconds, self._passes, *shape)
             repeated = np.arange(len(keys)) % _LANES_RUN
             return completed(task, jax.tree.map(lambda each: np.asarray(each)[repeated], output))
 
-        program = Program(run, memory_needed(self._executable))
-        return program
+        return Program(run, memory_needed(self._executable))
 
     def _compiled_for_cpu(self, function, *arguments):
         cpu = jax.devices("cpu")[0]
@@ -124,11 +122,22 @@ class _Reported:
             lowered = jax.jit(lapack.in_small_batches(function, cpu)).lower(*arguments)
         return compile_with(lowered, options_for(cpu, None, quickly=False))
 
-    def _print(self, program, lanes, rows):
-        counts = counts_of(self._executable.as_text(), self._passes.of)
-        megabytes = program.memory / 1e6, memory_budget(CARD) / 1e6
-        numbers = [round(each) for each in (*counts, *megabytes)]
-        print(self._name, f"{self._seconds:.1f}", *numbers, lanes, rows, sep="\t", flush=True)
+
+def _compiled(exported, gpu):
+    """The H100's code for an exported program, and the CPU seconds that it took to compile."""
+    on_gpu = jax.NamedSharding(jax.sharding.Mesh([gpu], "one"), jax.sharding.PartitionSpec())
+    shapes = [jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=on_gpu) for x in exported.in_avals]
+    lowered = jax.jit(exported.call).lower(*jax.tree.unflatten(exported.in_tree, shapes)[0])
+    start = _cpu_seconds()
+    executable = compile_with(lowered, options_for(CARD, exported, quickly=False))
+    return executable, _cpu_seconds() - start
+
+
+def _print_row(name, executable, seconds, passes, lanes, rows):
+    counts = counts_of(executable.as_text(), passes.of)
+    megabytes = memory_needed(executable) / 1e6, memory_budget(CARD) / 1e6
+    numbers = [round(each) for each in (*counts, *megabytes)]
+    print(name, f"{seconds:.1f}", *numbers, lanes, rows, sep="\t", flush=True)
 
 
 def _name_of(job, task):
