@@ -14,15 +14,25 @@ from jax import Array, lax
 from jaxtyping import Bool, Float, PyTree
 
 from mendelax.kernel.density import Density
+from mendelax.kernel.sampler import Draws
 from mendelax.kernel.settings import require
 from mendelax.kernel.space import Position
-from mendelax.samplers.modes import AffineMap, find_modes, starting_positions
+from mendelax.samplers.modes import (
+    AffineMap,
+    Modes,
+    find_modes,
+    standard_log_density,
+    starting_positions,
+)
 
 SEGMENT = 25
 _MOST_DENSE_DIMENSION = 64
 _MOST_DRAWS = 1 << 22
 # Where in the warm-up the scale is refitted. What follows the last only tunes the step size.
 _WINDOW_ENDS = (0.06, 0.125, 0.25, 0.45, 0.8)
+# So many draws would put ten in a mode of this share.
+_DRAWS_FOR_MODES, _LEAST_MODE_SHARE = 500, 0.02
+_MISSED_MODE = "[several-modes] the chains missed a mode"
 
 
 class Phase(NamedTuple):
@@ -67,9 +77,9 @@ def check_lengths(name: str, chains: int, warmup: int, draws: int) -> None:
     )
 
 
-def start_chains(
+def _start_chains(
     density: Density, key: Array, chains: int
-) -> tuple[Float[Array, "chain dimension"], AffineMap]:
+) -> tuple[Float[Array, "chain dimension"], AffineMap, Modes | None]:
     """Scatter the chains around the main mode, and put the last at a rival one if there is any.
 
     A chain that cannot leave the rival then shows in R-hat.
@@ -80,7 +90,8 @@ def start_chains(
         chains: How many there are.
 
     Returns:
-        Their first positions, and a first guess at the posterior's scale.
+        Their first positions, a first guess at the posterior's scale, and its modes if they were
+        searched for.
     """
     start_key, scatter_key = jax.random.split(key)
     starts, spreads = starting_positions(density, start_key)
@@ -88,42 +99,45 @@ def start_chains(
     ones = jnp.ones(density.dimension)
     searchable = not any(slot.per_row or slot.discrete for slot in density.space.slots.values())
     if density.dimension > _MOST_DENSE_DIMENSION or not searchable:
-        return plain, AffineMap(plain[0], ones if spreads is None else spreads[0])
+        return plain, AffineMap(plain[0], ones if spreads is None else spreads[0]), None
     modes = find_modes(density, starts, spreads)
     rank = jnp.zeros(chains, int).at[-1].set(modes.rival_share > 0.001)
     scatter = jax.random.uniform(scatter_key, plain.shape, minval=-1.5, maxval=1.5)
     frames = jax.tree.map(lambda each: each[rank], modes.frames)
     # A hierarchical model may have no mode, only a density that rises into a funnel.
-    return jax.tree.map(
+    positions, frame = jax.tree.map(
         lambda found, fallback: jnp.where(modes.converged[0], found, fallback),
         (jax.vmap(AffineMap.place)(frames, scatter), modes.frame(0)),
         (plain, AffineMap(plain[0], jnp.diag(ones))),
     )
+    return positions, frame, modes
 
 
 def run_chains(
     advance: Advance,
+    density: Density,
     key: Array,
-    start: tuple[Float[Array, "chain dimension"], AffineMap],
     tuning: PyTree,
+    chains: int,
     warmup: int,
     draws: int,
-) -> tuple[Float[Array, "draw dimension"], dict[str, Array]]:
-    """Warm the chains up and sample.
+) -> Draws:
+    """Start the chains, warm them up and sample.
 
     Args:
         advance: Moves one chain by `SEGMENT` steps.
+        density: The posterior.
         key: The source of all their random numbers.
-        start: What `start_chains` returned.
         tuning: The first state of whatever `advance` tunes. Each chain gets a copy.
+        chains: How many run side by side.
         warmup: Steps to discard from each chain.
         draws: Steps to keep from each.
 
     Returns:
-        The draws, chain after chain, and the total of each event among them.
+        The draws, whose statistics are the total of each event among them.
     """
-    positions, frame = start
-    chains, dimension = positions.shape
+    start_key, key = jax.random.split(key)
+    positions, frame, modes = _start_chains(density, start_key, chains)
     warm, kept = -(-warmup // SEGMENT), -(-draws // SEGMENT)
     index = np.arange(warm + kept)
     refits = np.isin(index + 1, np.ceil(np.multiply(_WINDOW_ENDS, warm)))
@@ -135,18 +149,40 @@ def run_chains(
         segment = jax.vmap(advance, in_axes=(0, 0, None, 0, None))(
             jax.random.split(key, chains), positions, frame, tuning, phase
         )
-        window = _observe(window, frame.standardise(segment.positions))
-        frame, window = lax.cond(
-            refit, lambda: (_refit(frame, window), empty), lambda: (frame, window)
-        )
+
+        def learn() -> tuple[AffineMap, _Window]:
+            seen = _observe(window, frame.standardise(segment.positions))
+            return lax.cond(refit, lambda: (_refit(frame, seen), empty), lambda: (frame, seen))
+
+        frame, window = lax.cond(phase.warming, learn, lambda: (frame, window))
         state = segment.positions[:, -1], frame, segment.tuning, window
         return state, (segment.positions, segment.events)
 
     tuning = jax.tree.map(lambda x: jnp.broadcast_to(x, (chains, *jnp.shape(x))), tuning)
     plans = jax.random.split(key, len(index)), phases, refits
     _, (visited, events) = lax.scan(one_segment, (positions, frame, tuning, empty), plans)
-    by_chain = visited[warm:].swapaxes(0, 1).reshape(chains, -1, dimension)[:, :draws]
-    return by_chain.reshape(-1, dimension), jax.tree.map(lambda x: x[warm:].sum(), events)
+    by_chain = visited[warm:].swapaxes(0, 1).reshape(chains, -1, density.dimension)[:, :draws]
+    positions = by_chain.reshape(-1, density.dimension)
+    totals = jax.tree.map(lambda x: x[warm:].sum(), events)
+    problems = {} if modes is None else {_MISSED_MODE: _misses_a_mode(modes, positions)}
+    weights = jnp.full(len(positions), 1 / len(positions))
+    return Draws(positions, weights, totals, problems, chains=chains)
+
+
+def _misses_a_mode(modes: Modes, positions: Float[Array, "draw dimension"]) -> Bool[Array, ""]:
+    """Whether some mode has far fewer draws than its share, by Laplace's rule, would give it.
+
+    R-hat cannot see this if the long steps of warm-up carry every chain out of that mode.
+    """
+    some = positions[:: max(len(positions) // _DRAWS_FOR_MODES, 1)]
+    shares = jnp.where(modes.converged, modes.shares, 0)
+
+    def log_densities(frame: AffineMap) -> Float[Array, " draw"]:
+        return standard_log_density(frame.standardise(some)) - frame.log_volume
+
+    likeliest = (jax.vmap(log_densities)(modes.frames) + jnp.log(shares)[:, None]).argmax(axis=0)
+    found = (likeliest == jnp.arange(len(shares))[:, None]).mean(axis=1)
+    return ((shares > _LEAST_MODE_SHARE) & (found < shares / 10)).any()
 
 
 def _observe(window: _Window, standard: Float[Array, "chain step dimension"]) -> _Window:

@@ -15,7 +15,7 @@ from scipy.special import ndtri
 
 from mendelax.kernel.density import Density
 
-_COLUMNS_AT_ONCE = 64
+_COLUMNS_AT_ONCE = 16
 _BATCHES = 10
 
 _ByColumn = Float[np.ndarray, "column chain draw"]
@@ -63,7 +63,9 @@ def _ess_and_rhat(values: _ByColumn, ranked: bool) -> Float[np.ndarray, "2 colum
     bulk = _normal_scores(values) if ranked else values
     rhat = _rhat(bulk)
     if ranked:
-        folded = xp.abs(values - xp.median(values, axis=(1, 2), keepdims=True))
+        # Split chains hold an even number of draws. Sorting is quicker than NumPy's own median.
+        ordered, half = xp.sort(values.reshape(len(values), -1)), values[0].size // 2
+        folded = xp.abs(values - ordered[:, half - 1 : half + 1].mean(axis=1)[:, None, None])
         rhat = xp.maximum(rhat, _rhat(_normal_scores(folded)))
     return xp.stack([_ess(bulk), rhat])
 

@@ -15,14 +15,7 @@ from mendelax.kernel.density import Density
 from mendelax.kernel.model import ExactBlock, KernelBlock
 from mendelax.kernel.sampler import Draws, Sampler
 from mendelax.kernel.space import Position
-from mendelax.samplers.chains import (
-    SEGMENT,
-    Phase,
-    Segment,
-    check_lengths,
-    run_chains,
-    start_chains,
-)
+from mendelax.samplers.chains import SEGMENT, Phase, Segment, check_lengths, run_chains
 from mendelax.samplers.modes import AffineMap
 from mendelax.samplers.weights import MOST_UNDEFINED_SHARE, UNDEFINED_DENSITY
 
@@ -58,21 +51,13 @@ class Gibbs(Sampler):
         return (replace(self, warmup=max(self.warmup, 1500), draws=max(self.draws, 6000)),)
 
     def sample(self, density: Density, key: Array) -> Draws:
-        start_key, key = jax.random.split(key)
-        positions, _ = run_chains(
-            partial(_advance, _updates(density)),
-            key,
-            start_chains(density, start_key, self.chains),
-            (),
-            self.warmup,
-            self.draws,
-        )
+        advance = partial(_advance, _updates(density))
+        found = run_chains(advance, density, key, (), self.chains, self.warmup, self.draws)
         # Slice sampling silently avoids a NaN density, so look for one just beyond the draws.
-        some = positions[:: max(len(positions) // 256, 1)]
+        some = found.positions[:: max(len(found.positions) // 256, 1)]
         beyond = density.log_probs(some + 0.5 * (some - some.mean(axis=0)))[0]
         problems = {UNDEFINED_DENSITY: jnp.isnan(beyond).mean() > MOST_UNDEFINED_SHARE}
-        weights = jnp.full(len(positions), 1 / len(positions))
-        return Draws(positions, weights, {}, problems, chains=self.chains)
+        return replace(found, problems=found.problems | problems)
 
 
 def _advance(

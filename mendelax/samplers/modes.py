@@ -187,7 +187,8 @@ def _newton_update(
     tolerance: float, search: _Search, trial: Array, value: Array, gradient: Array, hessian: Array
 ) -> _Search:
     finite = jnp.isfinite(value + gradient.sum() + hessian.sum())
-    curvature, directions = jnp.linalg.eigh(jnp.where(finite, -hessian, 0))
+    # A search that has ended waits for the others, and zeros take no time to decompose.
+    curvature, directions = jnp.linalg.eigh(jnp.where(finite & ~search.converged, -hessian, 0))
     # Absolute values climb away from saddles; the floor bounds a step across a plateau.
     rescale = directions * lax.rsqrt(jnp.maximum(jnp.abs(curvature), 0.04))
     axes, newton = search.axes @ rescale, gradient @ rescale

@@ -1,21 +1,20 @@
 """The No-U-Turn sampler."""
 
-from collections.abc import Callable
-from dataclasses import replace
 from typing import ClassVar
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 from jaxtyping import PyTree
 
 from mendelax.kernel.density import Density
-from mendelax.kernel.sampler import Draws, Sampler
+from mendelax.kernel.sampler import Draws
 from mendelax.kernel.settings import require
-from mendelax.samplers.chains import check_lengths
-from mendelax.samplers.hamiltonian import Step, sample_with
+from mendelax.samplers.chains import SEGMENT
+from mendelax.samplers.hamiltonian import Hamiltonian, Moved, Standardised, Step
 
 
-class NUTS(Sampler):
+class NUTS(Hamiltonian):
     """BlackJAX's NUTS, in coordinates that warm-up standardises.
 
     Lanes of a batch wait for each other's trajectories, so the first try caps their length, and
@@ -31,6 +30,8 @@ class NUTS(Sampler):
     """
 
     name: ClassVar[str] = "nuts"
+    second_try: ClassVar = {"warmup": 1000, "draws": 2500, "acceptance": 0.97, "depth": 10}
+    least_rows: ClassVar[int] = 256
 
     chains: int = 4
     warmup: int = 300
@@ -39,39 +40,18 @@ class NUTS(Sampler):
     depth: int | None = None
 
     def __check_init__(self) -> None:
-        check_lengths(self.name, self.chains, self.warmup, self.draws)
-        require(0 < self.acceptance < 1, "nuts.acceptance must lie between 0 and 1.")
         require(self.depth is None or 1 <= self.depth <= 15, "nuts.depth must be from 1 to 15.")
 
-    def footprint(self, rows: int) -> int:
-        return self.chains * max(rows, 256)
-
-    def harder(self) -> tuple[Sampler, ...]:
-        return (
-            replace(
-                self,
-                warmup=max(self.warmup, 1000),
-                draws=max(self.draws, 2500),
-                acceptance=max(self.acceptance, 0.97),
-                depth=max(self.depth or 0, 10),
-            ),
-        )
-
     def sample(self, density: Density, key: Array) -> Draws:
+        return self.run(density, key)
+
+    def noise(self, key: Array, dimension: int) -> PyTree:
+        return jax.random.split(key, SEGMENT)
+
+    def transition(self, state: PyTree, density: Standardised, step: Step) -> Moved:
         import blackjax
 
-        kernel, identity = blackjax.nuts.build_kernel(), jnp.ones(density.dimension)
-        depth = self.depth or (3 if density.dimension <= 4 else 5)
-
-        def transition(key: Array, state: PyTree, log_prob: Callable, step: Step) -> tuple:
-            return kernel(key, state, log_prob, step.size, identity, depth)
-
-        return sample_with(
-            transition,
-            density,
-            key,
-            chains=self.chains,
-            warmup=self.warmup,
-            draws=self.draws,
-            acceptance=self.acceptance,
-        )
+        kernel, identity = blackjax.nuts.build_kernel(), jnp.ones(len(state.position))
+        depth = self.depth or (3 if len(identity) <= 4 else 5)
+        state, info = kernel(step.noise, state, density.log_prob, step.size, identity, depth)
+        return Moved(state, info.acceptance_rate, info.is_divergent)

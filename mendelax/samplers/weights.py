@@ -129,11 +129,12 @@ def quantiles_of_chains(
     found = np.empty((len(levels), lanes, *draws.shape[3:]), weights.dtype)
     for lane in range(lanes):
         columns = draws[lane].reshape(count, -1).T.copy()
-        order = columns.argsort(axis=1)
-        reached = weights[lane][order].cumsum(axis=1, dtype=float)
+        # Equal weights need not follow their draws, and finding the order is most of the work.
+        own = weights[lane][columns.argsort(axis=1) if np.ptp(weights[lane]) else None]
+        reached = own.cumsum(axis=1, dtype=float)
         places = (reached < levels[:, None, None]).sum(axis=2).clip(max=count - 1)
-        each = np.arange(len(columns))
-        found[:, lane] = columns[each, order[each, places]].reshape(found[:, lane].shape)
+        columns.sort(axis=1)
+        found[:, lane] = columns[np.arange(len(columns)), places].reshape(found[:, lane].shape)
     return dict(zip(LEVELS, found, strict=True))
 
 

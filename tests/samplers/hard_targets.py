@@ -9,7 +9,7 @@ import mendelax as mx
 from mendelax import priors
 from tests.targets import SCHOOLS
 
-KINDS = ("schools", "funnel", "student", "correlated", "modes", "curved")
+KINDS = ("schools", "funnel", "student", "correlated", "modes", "curved", "spike", "wall", "skewed")
 _OTHERS = 13
 
 
@@ -56,6 +56,20 @@ class Hard(mx.Model):
     def curved(self, v, x, bend):
         return _normal(v, 1) + _normal(x[0] - bend * v**2, 1) + _normal(x[1:], 1)
 
+    def spike(self, v, x, sd):
+        """A narrow peak on the side of a broad one, which a long step passes over."""
+        return jnp.logaddexp(
+            np.log(0.2) + _normal(v - 1, sd), np.log(0.8) + _normal(v, 1)
+        ) + _normal(x, 1)
+
+    def wall(self, v, x, place):
+        """A normal cut off by the likelihood, with no gradient to warn of it."""
+        return jnp.where(v > place, _normal(v, 1), -jnp.inf) + _normal(x, 1)
+
+    def skewed(self, v, x, shape):
+        """The log of a gamma: a long tail on one side, and a cliff on the other."""
+        return shape * v - jnp.exp(v) + _normal(x, 1)
+
 
 def _normal(value, sd):
     return jnp.sum(-((value / sd) ** 2) / 2 - jnp.log(sd))
@@ -77,6 +91,12 @@ def share_below(kind, setting, v):
         return np.interp(v, grid, weights.cumsum() / weights.sum())
     if kind == "modes":
         return 0.3 * stats.norm.cdf(v, -1, setting) + 0.7 * stats.norm.cdf(v, 1, setting)
+    if kind == "spike":
+        return 0.2 * stats.norm.cdf(v, 1, setting) + 0.8 * stats.norm.cdf(v)
+    if kind == "wall":
+        return stats.truncnorm.cdf(v, setting, np.inf)
+    if kind == "skewed":
+        return stats.loggamma.cdf(v, setting)
     if kind == "student":
         return stats.t.cdf(v, setting)
     return stats.norm.cdf(v, scale=setting if kind == "funnel" else 1)

@@ -16,6 +16,9 @@ HARD = [
     *[("student", df) for df in (1, 2, 4)],
     ("modes", 0.1),
     ("curved", 3),
+    ("spike", 0.01),
+    ("wall", 0),
+    ("skewed", 0.1),
 ]
 
 

@@ -16,11 +16,12 @@ def summarised(values, weights, df=1e6):
 
 def test_quantiles_of_chains_are_those_of_the_weighted_draws():
     rng = np.random.default_rng(0)
-    draws, weights = rng.normal(size=(2, 4, 150, 3, 2)), rng.dirichlet(np.ones(600), 2)
+    draws, weights = rng.normal(size=(2, 3, 151, 3, 2)), rng.dirichlet(np.ones(453), 2)
+    weights[1] = 1 / 453
     found = quantiles_of_chains(draws, weights)
     for lane in range(2):
         expected = np.quantile(
-            draws[lane].reshape(600, 3, 2),
+            draws[lane].reshape(453, 3, 2),
             [0.025, 0.5, 0.975],
             axis=0,
             weights=weights[lane],
