@@ -158,7 +158,7 @@ def given_selection(
     Args:
         row: One variant, with its `cut` and the `threshold`.
         variances: Of the true effects on each exposure.
-        tail: How common each scale of `_selected_scales` is beside the one below it.
+        tail: How common each scale of `_selected_density` is beside the one below it.
 
     Returns:
         For each exposure, the one variance that shrinks this variant as the mixture of scales
@@ -168,7 +168,11 @@ def given_selection(
     exposures = range(len(bx))
     squares = [(bx[k] / sx[k]) ** 2 for k in exposures]
     signals = [variances[k] / sx[k] ** 2 for k in exposures]
-    heights, shift = _selected_scales(squares, signals, signals, row["cut"], tail, _SCALES)
+    shift = _exponent(squares, _roots(signals, _SCALES[-1]))
+    heights = [
+        share * _selected_density(squares, signals, signals, row["cut"], scale, shift)
+        for scale, share in zip(_SCALES, _shares(tail, _SCALES), strict=True)
+    ]
 
     def shrinking(k: int) -> Any:
         weights = [h / (1 + scale * signals[k]) for h, scale in zip(heights, _SCALES, strict=True)]
@@ -208,7 +212,7 @@ def true_effects(
 ) -> TrueEffects:
     """Undo the winner's curse and the dilution by learning the distribution of true effects.
 
-    It is the mixture of `_selected_scales`. Its SD along one axis and its tail are integrated over
+    It is the mixture of `_selected_density`. Its SD along one axis and its tail are integrated over
     a grid, with the SDs along the other axes held at their latest posterior means.
 
     Args:
@@ -231,25 +235,24 @@ def true_effects(
     typical = jnp.nanmedian(data.masked(jnp.abs(observed), jnp.nan), axis=0)
     prior_means = jnp.log(jnp.maximum(typical, 1)) + _LOG_SD_OFFSET
 
-    def update(log_sds: Array, axis: Array) -> tuple[Array, tuple[Array, Array, Array]]:
+    def update(log_sds: Array, axis: Any) -> tuple[Array, tuple[Array, Array, Array]]:
         tried = prior_means[axis] + _LOG_SD_SPREAD * _SD_GRID
         # The grid's arrays are (SD, tail, variant).
         every = jnp.where(jnp.arange(width)[:, None] == axis, tried, log_sds[:, None])
         signals = jnp.exp(2 * every)[:, :, None, None]
         on_exposures = jnp.tensordot(axes**2, signals, 1)
+        # Scales lie along a further first axis, since a kernel for each would be slow to compile.
+        scales = np.reshape(_WIDE_SCALES, (-1, 1, 1, 1)).astype(signals.dtype)
+        shares = np.array(_shares(_TAIL_GRID, _WIDE_SCALES), signals.dtype)[:, None]
         # Within a scale, the true value is the estimate less this share of it, on average.
-        losses = [1 / (1 + scale * signals[axis]) for scale in _WIDE_SCALES]
+        losses = 1 / (1 + scales * signals[axis])
 
         def on_grid(observed: Array, cut: Array) -> tuple[Array, Array, Array]:
             """Each variant's log density, and the mean and variance of its loss."""
-            heights, shift = _selected_scales(
-                list(observed.T**2),
-                list(signals),
-                list(on_exposures),
-                cut,
-                _TAIL_GRID,
-                _WIDE_SCALES,
-            )
+            squares, own = list(observed.T**2), list(signals)
+            shift = _exponent(squares, _roots(own, _WIDE_SCALES[-1]))
+            densities = _selected_density(squares, own, list(on_exposures), cut, scales, shift)
+            heights = [share * each for share, each in zip(shares, densities, strict=True)]
             total = functools.reduce(jnp.add, heights)
             loss = sum(h * each for h, each in zip(heights, losses, strict=True)) / total
             spread = sum(h * (each - loss) ** 2 for h, each in zip(heights, losses, strict=True))
@@ -279,46 +282,52 @@ def true_effects(
         updated = log_sds.at[axis].set(weights.sum(axis=1) @ tried)
         return updated, map_rows(moments, (observed, data["cut"]), data.count)
 
-    order = jnp.tile(jnp.arange(width), 1 if width == 1 else _SWEEPS)
-    found = lax.scan(update, prior_means, order)[1]
+    if width == 1:
+        return TrueEffects(axes, observed, *(each[:, None] for each in update(prior_means, 0)[1]))
+    found = lax.scan(update, prior_means, jnp.tile(jnp.arange(width), _SWEEPS))[1]
     return TrueEffects(axes, observed, *(each[-width:].T for each in found))
 
 
-def _selected_scales(
+def _selected_density(
     squares: Sequence[Array],
     signals: Sequence[Array],
     on_exposures: Sequence[Array],
     cut: Array,
-    tail: Array | np.ndarray,
-    scales: Sequence[int],
-) -> tuple[list[Array], Array]:
-    """The density of a variant's z-scores, given that one of them passed.
+    scale: int | np.ndarray,
+    shift: Array,
+) -> Array:
+    """The density of a variant's z-scores at one scale, given that one of them passed.
 
     A few large effects would widen one normal until it saw no curse in the many near the cut. So
-    true effects are normal with their variances multiplied by one of `scales`, each `tail` times
-    as common as the last among the instruments. Exposures are taken to pass independently.
+    true effects are a mixture of normals, whose variances are multiplied by different scales.
+    Exposures are taken to pass independently.
 
     Args:
         squares: The squared z-scores, along axes on which they are independent.
         signals: The variances of the true z-scores along those axes, at scale 1.
         on_exposures: The same for each exposure's own z-score.
         cut: The |z| that had to be passed.
-        tail: From 0 to 1.
-        scales: In rising order.
+        scale: Multiplies the variances. An array gives the density at several.
+        shift: The `_exponent` at the widest scale, which keeps the result from underflowing.
 
     Returns:
-        `heights` and `shift`. Up to a constant, each scale adds `height * exp(shift)`.
+        The density over `exp(shift)`, up to a constant.
     """
-    roots = [[lax.rsqrt(1 + scale * signal) for signal in signals] for scale in scales]
-    shift = _exponent(squares, roots[-1])
-    shares = [tail**step for step in range(len(scales))]
-    heights = []
-    for scale, share, own in zip(scales, shares, roots, strict=True):
-        chances = [lax.erfc(cut * 0.5**0.5 * lax.rsqrt(1 + scale * each)) for each in on_exposures]
-        passing = functools.reduce(lambda a, b: a + b - a * b, chances)
-        density = jnp.exp(_exponent(squares, own) - shift) * math.prod(own) / passing
-        heights.append(share / sum(shares) * density)
-    return heights, shift
+    roots = _roots(signals, scale)
+    chances = [lax.erfc(cut * 0.5**0.5 * root) for root in _roots(on_exposures, scale)]
+    passing = functools.reduce(lambda a, b: a + b - a * b, chances)
+    return jnp.exp(_exponent(squares, roots) - shift) * math.prod(roots) / passing
+
+
+def _shares(tail: Any, scales: Sequence[int]) -> list[Any]:
+    """Each scale is `tail` times as common as the last among the instruments."""
+    relative = [tail**step for step in range(len(scales))]
+    return [each / sum(relative) for each in relative]
+
+
+def _roots(signals: Sequence[Array], scale: int | np.ndarray) -> list[Array]:
+    """One over the SD of each z-score."""
+    return [lax.rsqrt(1 + scale * signal) for signal in signals]
 
 
 def _exponent(squares: Sequence[Array], roots: Sequence[Array]) -> Array:

@@ -1,16 +1,22 @@
 """What XLA is told when it compiles a program."""
 
+import ctypes
 import functools
+import platform
 from collections.abc import Mapping
 from typing import Any
 
 import jax
+import numpy as np
 
 from mendelax.kernel.stages import RUNS_ONCE
 
 Options = dict[str, str | int | bool]
 
+_LEVEL = "xla_backend_optimization_level"
 _NEWER_GENERATOR = "xla_cpu_use_fusion_emitters"
+# The number of glibc's setting for the largest block that goes in a fast bin.
+_M_MXFAST = 1
 
 
 def options_for(device: jax.Device, stored: jax.export.Exported | None, quickly: bool) -> Options:
@@ -33,13 +39,27 @@ def options_for(device: jax.Device, stored: jax.export.Exported | None, quickly:
     if stored and b"atan" not in stored.mlir_module_serialized:
         options["xla_cpu_prefer_vector_width"] = 512
     if stored and quickly:
-        options["xla_backend_optimization_level"] = 1
-        # It makes three kernels of each sum, for an accuracy that only very long sums need.
-        skipped.append("tree_reduction_rewriter")
-        # JAX 0.10 still has an older generator of code: twice as quick, but it vectorises less.
-        if stored.fun_name == RUNS_ONCE and _is_accepted(_NEWER_GENERATOR, False):
-            options[_NEWER_GENERATOR] = False
+        options |= _effort_for(stored)
+        # The first makes three kernels of each sum, for an accuracy that only very long sums need.
+        # The second makes a kernel of each cheap step that it can take out of a loop.
+        skipped += ["tree_reduction_rewriter", "while-loop-invariant-code-motion"]
+        # A library's matrix products gain on XLA's own only in float64.
+        skipped += [] if _is_in_float64(stored) else ["dot-library-rewriter"]
     return options | {"xla_disable_hlo_passes": ",".join(skipped)}
+
+
+def _effort_for(stage: jax.export.Exported) -> Options:
+    """The least optimisation under which a stage of a single fit still runs quickly."""
+    runs_once = stage.fun_name == RUNS_ONCE
+    # JAX 0.10 still has an older generator of code. It is twice as quick, but only the newer one
+    # vectorises the loops of float32 models.
+    if (runs_once or _is_in_float64(stage)) and _is_accepted(_NEWER_GENERATOR, False):
+        return {_NEWER_GENERATOR: False, _LEVEL: 0 if runs_once else 2}
+    return {_LEVEL: 0 if runs_once else 1}
+
+
+def _is_in_float64(stage: jax.export.Exported) -> bool:
+    return any(each.dtype == np.float64 for each in stage.in_avals)
 
 
 def compile_with(lowered: jax.stages.Lowered, options: Mapping[str, Any]) -> jax.stages.Compiled:
@@ -49,6 +69,7 @@ def compile_with(lowered: jax.stages.Lowered, options: Mapping[str, Any]) -> jax
         lowered: The program.
         options: They may only tune it, since any that XLA refuses is left out.
     """
+    _turn_off_fast_bins()
     try:
         return lowered.compile(dict(options))
     except Exception:
@@ -56,6 +77,13 @@ def compile_with(lowered: jax.stages.Lowered, options: Mapping[str, Any]) -> jax
         if len(accepted) == len(options):
             raise
     return lowered.compile(accepted)
+
+
+@functools.cache
+def _turn_off_fast_bins() -> None:
+    """LLVM frees millions of small blocks, and merging them takes a sixth of its time."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).mallopt(_M_MXFAST, 0)
 
 
 @functools.cache

@@ -1,11 +1,11 @@
 """Tracing and compiling a task for one shape of chunk, once."""
 
 import gc
-import itertools
 import threading
 from abc import abstractmethod
 from collections import OrderedDict
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import cast
@@ -17,9 +17,9 @@ from jax import Array
 from jaxtyping import PyTree, UInt32
 
 from mendelax.kernel import cache, lapack
-from mendelax.kernel.compiling import compile_with, memory_needed, options_for
+from mendelax.kernel.compiling import Options, compile_with, memory_needed, options_for
 from mendelax.kernel.data import Data, PaddedChunk
-from mendelax.kernel.devices import tracing_for_gpu
+from mendelax.kernel.devices import cpu_cores, tracing_for_gpu
 from mendelax.kernel.method import SHARED_ROWS
 from mendelax.kernel.progress import waiting
 from mendelax.kernel.stages import Stage, in_stages, numbered, whole
@@ -31,8 +31,9 @@ _compiled: dict[tuple, _Stages] = {}
 # Batches that run side by side often want the same program, and only one should compile it.
 _compiling: dict[tuple, threading.Lock] = {}
 _tracing = threading.Lock()
-# Each compilation takes hundreds of megabytes, and XLA spreads it over the cores anyway.
-_room_to_compile = threading.Semaphore(2)
+# Each compilation can take hundreds of megabytes.
+_COMPILED_AT_ONCE = min(cpu_cores(), 3)
+_room_to_compile = threading.Semaphore(_COMPILED_AT_ONCE)
 _MAPPINGS, _MOST_MAPPINGS = Path("/proc/self/maps"), 40_000
 # Up to this footprint, plain float32 sums keep four digits or more.
 _MOST_SUMMED = 1 << 17
@@ -195,11 +196,15 @@ def _compile(
         stages = [Stage(each.call, _shapes_taken(each)) for each in stored]
         stages = stages or [whole(function, arguments)]
         lowered = [jax.jit(_named(name, f)).lower(shapes) for f, shapes in stages]
+    options = [options_for(device, each, quickly) for each in stored or [None]]
+    with ThreadPoolExecutor(_COMPILED_AT_ONCE) as pool:
+        compiled = pool.map(_compile_in_turn, lowered, options)
+        return [(list(stage.shapes), each) for stage, each in zip(stages, compiled, strict=True)]
+
+
+def _compile_in_turn(lowered: jax.stages.Lowered, options: Options) -> jax.stages.Compiled:
     with _room_to_compile:
-        return [
-            (list(stage.shapes), compile_with(each, options_for(device, exported, quickly)))
-            for stage, each, exported in itertools.zip_longest(stages, lowered, stored)
-        ]
+        return compile_with(lowered, options)
 
 
 def _shapes_taken(exported: jax.export.Exported) -> dict[str, jax.ShapeDtypeStruct]:

@@ -1,4 +1,4 @@
-"""Cutting a program into stages that are compiled one after another.
+"""Cutting a program into stages that are compiled apart.
 
 XLA spends some 15 ms and a megabyte on each kernel, however little it does, and keeps that memory
 until the whole program is compiled. Half of a fit's kernels lie outside its loops and run once.
@@ -18,6 +18,7 @@ from jaxtyping import PyTree
 RUNS_ONCE, LOOPS = "runs_once", "loops"
 # Fewer steps than this are not worth a stage.
 _FEWEST_STEPS = 60
+_LONG_STEPS = ("while", "sort", "random_bits")
 
 
 class Stage(NamedTuple):
@@ -50,7 +51,7 @@ def whole(function: Callable[..., PyTree], arguments: tuple[PyTree, ...]) -> Sta
 
 
 def in_stages(function: Callable[..., PyTree], arguments: tuple[PyTree, ...]) -> list[Stage]:
-    """Trace a program without side effects, and cut it before and after its nested loops."""
+    """Trace a program without side effects, and cut it before and after its long loops."""
     traced, result = jax.make_jaxpr(function, return_shape=True)(*arguments)
     program = traced.jaxpr
     names = {each: str(place) for place, each in enumerate(program.invars)}
@@ -115,11 +116,17 @@ def _needed(steps: Sequence[JaxprEqn], results: Sequence[Any]) -> list[JaxprEqn]
 
 def _runs(steps: list[JaxprEqn]) -> Iterator[tuple[str, list[JaxprEqn]]]:
     kinds = []
-    for nested, run in itertools.groupby(steps, lambda step: _depth(step) > 1):
+    for long, run in itertools.groupby(steps, _may_run_long):
         own = list(run)
-        kinds += [LOOPS if nested or sum(map(_size, own)) < _FEWEST_STEPS else RUNS_ONCE] * len(own)
+        kinds += [LOOPS if long or sum(map(_size, own)) < _FEWEST_STEPS else RUNS_ONCE] * len(own)
     for kind, pairs in itertools.groupby(zip(kinds, steps, strict=True), lambda pair: pair[0]):
         yield kind, [step for _, step in pairs]
+
+
+def _may_run_long(step: JaxprEqn) -> bool:
+    """Whether unoptimised code for it would slow a fit."""
+    own = step.primitive.name in _LONG_STEPS or _depth(step) > 1
+    return own or any(map(_may_run_long, _inner_steps(step)))
 
 
 def _inner_steps(step: JaxprEqn) -> Iterator[JaxprEqn]:

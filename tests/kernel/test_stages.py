@@ -20,7 +20,7 @@ def test_stages_give_what_the_whole_program_gives():
     def program(given, seed):
         key, x = jax.random.wrap_key_data(seed, impl="philox4x32"), many_steps(given["x"] + table)
         y = jax.lax.fori_loop(0, 3, lambda _, y: jax.lax.fori_loop(0, 2, jnp.add, y), x)
-        last = many_steps(y * table) + jax.random.uniform(key)
+        last = many_steps(y * table + jax.random.uniform(key))
         return {"first": x, "last": last, "given": given["x"], "fixed": 2.0}
 
     arguments = {"x": np.ones(3, "float32"), "unused": np.zeros(2)}, np.array([1, 2], "uint32")

@@ -106,11 +106,17 @@ def pleiotropy(p: Parameters) -> Parameters:
         the cluster's `offset`. Sizes are in outcome standard errors.
     """
     edges = ndtri(np.cumsum([each.probability for each in PATTERNS.values()])[:-1])
+    beyond = [p["z_pattern"] > edge for edge in edges.tolist()]
+
+    def pick(values: list[float]) -> Array:
+        picked = jnp.full_like(p["z_pattern"], values[0])
+        for passed, value in zip(beyond, values[1:], strict=True):
+            picked = jnp.where(passed, value, picked)
+        return picked
 
     def chosen(name: str) -> list[Array]:
         table = np.vstack([getattr(each, name) for each in PATTERNS.values()])
-        beyond = [p["z_pattern"] > edge for edge in edges.tolist()]
-        return [jnp.select(beyond[::-1], column[:0:-1], column[0]) for column in table.T.tolist()]
+        return [pick(column) for column in table.T.tolist()]
 
     def normal(name: str) -> Array:
         mean, sd = chosen(name)
