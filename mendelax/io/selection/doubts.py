@@ -8,6 +8,7 @@ from mendelax.findings import OK, Finding, doubt, with_doubt
 from mendelax.genetics.instruments import Pairs
 from mendelax.io.sources import open_table
 from mendelax.io.tables import all_rows
+from mendelax.io.wide_columns import is_known
 from mendelax.options import TableSource
 
 # A finding, after the position of the one pair that it concerns.
@@ -46,7 +47,7 @@ def with_doubts(
 def saved_doubts(source: TableSource, pairs: Pairs) -> list[Trouble]:
     """What `with_doubts` put in a table, for the `pairs` that were read from it."""
     needed = {"outcome", "fate", "doubts"}
-    table = open_table(source, needed.__contains__)
+    table = open_table(source, is_known)
     if not needed <= set(table.names):
         return []
     rows = all_rows(table).select(_FIRST_EXPOSURE, "outcome", "doubts").cast(pl.String)
