@@ -196,7 +196,8 @@ def _compile(
         stages = [Stage(each.call, _shapes_taken(each)) for each in stored]
         stages = stages or [whole(function, arguments)]
         lowered = [jax.jit(_named(name, f)).lower(shapes) for f, shapes in stages]
-    options = [options_for(device, each, quickly) for each in stored or [None]]
+    options = [options_for(device, each, quickly) for each in stored]
+    options = options or [options_for(device, None, quickly)]
     with ThreadPoolExecutor(_COMPILED_AT_ONCE) as pool:
         compiled = pool.map(_compile_in_turn, lowered, options)
         return [(list(stage.shapes), each) for stage, each in zip(stages, compiled, strict=True)]

@@ -1,11 +1,12 @@
 """The `doubts` column of variants.tsv, by which a run's doubts reach any run from that table."""
 
 from collections.abc import Iterable, Sequence
+from typing import cast
 
 import polars as pl
 
 from mendelax.findings import OK, Finding, doubt, with_doubt
-from mendelax.genetics.instruments import Pairs
+from mendelax.genetics.instruments import Instruments, Pairs
 from mendelax.io.sources import open_table
 from mendelax.io.tables import all_rows
 from mendelax.io.wide_columns import is_known
@@ -44,10 +45,14 @@ def with_doubts(
     return variants.with_columns(doubts=pl.coalesce(texts))
 
 
-def saved_doubts(source: TableSource, pairs: Pairs) -> list[Trouble]:
-    """What `with_doubts` put in a table, for the `pairs` that were read from it."""
+def saved_doubts(
+    source: TableSource | Instruments | Sequence[Instruments] | Pairs, pairs: Pairs
+) -> list[Trouble]:
+    """What `with_doubts` put in a table, for the `pairs` read from it. Arrays carry none."""
+    if isinstance(source, Instruments | Pairs | list | tuple):
+        return []
     needed = {"outcome", "fate", "doubts"}
-    table = open_table(source, is_known)
+    table = open_table(cast(TableSource, source), is_known)
     if not needed <= set(table.names):
         return []
     rows = all_rows(table).select(_FIRST_EXPOSURE, "outcome", "doubts").cast(pl.String)

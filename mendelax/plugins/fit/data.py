@@ -13,6 +13,7 @@ from mendelax.findings import Finding, Findings, note
 from mendelax.genetics.instruments import Pairs
 from mendelax.io.cells import respellings
 from mendelax.io.cohort_checks import StrayCodes
+from mendelax.io.selection.doubts import saved_doubts
 from mendelax.io.tables import read_table
 from mendelax.kernel.data import DataSets, identities_of
 from mendelax.kernel.groups import is_missing, numbered
@@ -92,6 +93,7 @@ def _instruments(
             raise InputError(f"{name_of(source)} holds {len(pair)} exposure-outcome pairs. Use mr.")
         instruments.append(pair[0])
         doubts += [(position, each) for each in found.input_doubts]
+        doubts += [(position, each) for _, each in saved_doubts(source, pair)]
         findings.add(*(each for each in found if each.severity != "doubt"))
     pairs = Pairs.of(instruments)
     if reason := obstacle(method, pairs):

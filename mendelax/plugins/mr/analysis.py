@@ -2,16 +2,16 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, NamedTuple, cast
+from typing import TYPE_CHECKING, NamedTuple
 
 from mendelax.findings import Finding, note, routine
-from mendelax.genetics.instruments import Instruments, Pairs, standardised, units_note
+from mendelax.genetics.instruments import Pairs, standardised, units_note
 from mendelax.io.gwas.options import GwasOptions
 from mendelax.io.selection.doubts import Trouble, saved_doubts, with_doubts
 from mendelax.io.selection.exclusions import Exclusions
 from mendelax.kernel.method import SHARED_ROWS, Method
 from mendelax.kernel.settings import configure
-from mendelax.options import TableSource, listed_values
+from mendelax.options import listed_values
 from mendelax.plugins import simulate
 from mendelax.plugins.methods import Like, load_pairs, traits_of, usable, with_correlated_errors
 from mendelax.plugins.mr.colocalisation import colocalisation_findings
@@ -162,8 +162,7 @@ def _instruments(
         reading = replace(asked, exclude=None, steiger_filter=None)
         pairs = load_pairs(options.table, run.findings, options.ld, reading, methods)
         pairs = usable(pairs, run.findings)
-        in_arrays = isinstance(options.table, Instruments | Pairs | list | tuple)
-        troubles = [] if in_arrays else saved_doubts(cast(TableSource, options.table), pairs)
+        troubles = saved_doubts(options.table, pairs)
         if asked.exclude or asked.steiger_filter:
             pairs, fates, unclear = filtered(pairs, options.table, asked, run.findings)
             troubles += unclear

@@ -15,7 +15,6 @@ from mendelax.genetics.mr import MRMethod
 from mendelax.kernel.data import DataSets
 from mendelax.kernel.engine import Engine
 from mendelax.kernel.method import Method
-from mendelax.kernel.model import Model
 from mendelax.kernel.registry import Entry, Registry
 from mendelax.kernel.results import Results
 from mendelax.kernel.sampler import Sampler
@@ -260,11 +259,8 @@ def _each(
 ) -> list[tuple[Results, str | None]]:
     if not side_by_side or len(jobs) == 1:
         return [run(job) for job in jobs]
-    # Estimators are quick to trace, and so give the other cores something to compile meanwhile.
-    order = sorted(range(len(jobs)), key=lambda place: isinstance(jobs[place][1], Model))
     with ThreadPoolExecutor(len(jobs)) as pool:
-        started = {place: pool.submit(run, jobs[place]) for place in order}
-        return [started[place].result() for place in range(len(jobs))]
+        return list(pool.map(run, jobs))
 
 
 def traits_by_pair(pairs: Pairs) -> list[list[str]]:

@@ -146,4 +146,6 @@ def test_a_runs_doubts_reach_a_run_from_its_variants(tmp_path):
     path = save(first.tables["variants"], tmp_path / "variants.tsv")
     again = mx.mr(path, methods="ivw", exclude="rs101").table
     assert ["cohorts of all differ" in each for each in again["status"]] == [False, False, True]
+    each = mx.fit("ivw", path, by="outcome").table.unique("outcome", maintain_order=True)
+    assert ["cohorts of all differ" in status for status in each["status"]] == [False, False, True]
     assert "doubts" not in fit(A, B).tables["variants"].columns
