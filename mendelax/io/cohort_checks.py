@@ -21,14 +21,21 @@ Hashes = UInt64[np.ndarray, " person"]
 _PERSON_KEY = re.compile(
     r"[ie]?id|feid|(sample|subject|subj|participant|patient|person|individual)(id|no|number)?"
 )
-_NINES = [sign * (10**digits - 1) for digits in range(2, 8) for sign in (1, -1)]
+_NINES = [10**digits - 1 for digits in range(2, 8)]
+# Surveys add 998, 997 and 888 for kinds of non-answer.
+_LIKE_NINES = [like for each in _NINES[1:] for like in (each - 1, each - 2, each // 9 * 8)]
+_DECIMAL_NINES = [each + part for each in _NINES[:3] for part in (0.9, 0.99)]
+# Decimals are other numbers once they have been through float32.
+_DECIMAL_NINES += [float(np.float32(each)) for each in _DECIMAL_NINES]
+_LONG_CODES = [sign * each for each in (*_NINES, *_LIKE_NINES, *_DECIMAL_NINES) for sign in (1, -1)]
 # Arrays of genotypes use -1, EIGENSTRAT 9, and questionnaires small negative numbers.
-_GENOTYPE_CODES = (-1, 9)
-_CODES = [*_NINES, *range(-9, 0), 9]
+_CODES = [*_LONG_CODES, *range(-9, 0), 9]
 # Fewer values do not show what a column's range is.
 _FEWEST_VALUES = 100
 # In a shorter column, a code must lie this many times its range from the rest.
 _FEWEST_FOR_FAR_CODES, _FAR = 5, 5
+# So many positive values show that -9 is not one of them, if it lies a range away.
+_FEWEST_FOR_SIGN = 20
 _FEWEST_LEVELS_OF_MEASUREMENT = 10
 _MOST_UNCALLED_SHARE = 0.2
 _MOST_OUTLYING_SHARE = 0.02
@@ -42,7 +49,7 @@ class StrayCodes:
     """Finds codes for a missing value, such as -999, by how far they lie from a column's values.
 
     Args:
-        genotypes: A column of 0, 1 and 2 is taken for a genotype, in which -1 and 9 are codes.
+        genotypes: A column of 0, 1 and 2 is taken for a genotype, in which -1 is a code.
     """
 
     def __init__(self, genotypes: bool = True) -> None:
@@ -56,18 +63,36 @@ class StrayCodes:
         for index in np.flatnonzero(suspect).tolist():
             values = block[:, index]
             values[np.isin(values, self._found.get(names[index], []))] = np.nan
-            if codes := _codes_in(values[np.isfinite(values)], self._genotypes):
-                self._found.setdefault(names[index], []).extend(codes)
-                values[np.isin(values, codes)] = np.nan
+            self._blank_column(values, names[index])
+
+    def blank_in_parts(self, block: Rows, names: Sequence[str], sizes: Sequence[int]) -> None:
+        """As `blank`, and then judge each run of rows alone, since another's range can hide a code.
+
+        Args:
+            block: The rows of several data sets, end to end.
+            names: Of its columns.
+            sizes: The number of rows in each set.
+        """
+        self.blank(block, names)
+        ends = np.cumsum(sizes)
+        # Small negative numbers are too common to look at every set that has one.
+        rows, columns = np.nonzero(np.isin(block, [*_LONG_CODES, -9]))
+        for part, index in np.unique([np.searchsorted(ends, rows, "right"), columns], axis=1).T:
+            self._blank_column(block[ends[part] - sizes[part] : ends[part], index], names[index])
 
     def note(self, source: str) -> Finding | None:
         """What was read as missing, or None if nothing was."""
-        found = [f"{code:.0f} in {name}" for name, codes in self._found.items() for code in codes]
+        found = [f"{code:.7g} in {name}" for name, codes in self._found.items() for code in codes]
         message = (
             f"Read as missing, since they do not fit their columns: {listed(found)}. If they are "
             "real values, add a constant to the column."
         )
         return note("stray-missing-code", message, source) if found else None
+
+    def _blank_column(self, values: Column, name: str) -> None:
+        if codes := _codes_in(values[np.isfinite(values)], self._genotypes):
+            self._found[name] = list(dict.fromkeys([*self._found.get(name, []), *codes]))
+            values[np.isin(values, codes)] = np.nan
 
 
 def _codes_in(values: Column, genotypes: bool) -> list[float]:
@@ -84,17 +109,20 @@ def _codes_in(values: Column, genotypes: bool) -> list[float]:
     def is_code(value: float) -> bool:
         gap = max(low - value, value - high)
         is_far = bool(gap > width * (_FAR if is_short else 1))
-        if value in _NINES:
+        if value in _LONG_CODES:
             return is_far or bool(value < 0 <= low and not has_small_negatives)
-        if value == -9 and is_far and not has_small_negatives:
+        against_sign = low > 0 and gap > width and len(rest) >= _FEWEST_FOR_SIGN
+        if value == -9 and (is_far or against_sign) and not has_small_negatives:
             return True
         if is_short or runs_below_zero:
             return False
+        if value == 9:
+            return bool(low >= 0 and high <= 2)
         if measured >= _FEWEST_LEVELS_OF_MEASUREMENT and value < 0 <= low and gap > 2 * rest.std():
             return True
         # A scale that merely runs through -1 has it often, or has -2 as well.
         is_scale = not genotypes or -2 in candidates or usual.mean() > _MOST_UNCALLED_SHARE
-        return bool(low == 0 and 1 < high <= 2 and value in _GENOTYPE_CODES and not is_scale)
+        return bool(low == 0 and 1 < high <= 2 and value == -1 and not is_scale)
 
     return list(filter(is_code, candidates))
 
@@ -147,6 +175,28 @@ def outlier_doubt(name: str, values: Column) -> Finding | None:
         "correct them, write NA, or transform the trait"
     )
     return doubt("outlying-values", message)
+
+
+def unclear_code_doubt(name: str, values: Column) -> Finding | None:
+    """The doubt that a trait of a few grades has negative ones, which may mean "no answer".
+
+    Whether -1 beside 0, 1 and 2 is such a code or the lowest grade cannot be told from the values.
+    """
+    known = values[~np.isnan(values)]
+    below = known[known < 0]
+    if len(known) < _FEWEST_VALUES or not 0 < len(below) <= _MOST_UNCALLED_SHARE * len(known):
+        return None
+    codes, grades = np.unique(below), np.unique(known[known >= 0])
+    # A scale that runs further below zero has -2.
+    is_coded = np.isin(codes, _CODES).all() and -2 not in codes
+    is_graded = len(grades) > 1 and np.isin(grades, range(_FEWEST_LEVELS_OF_MEASUREMENT)).all()
+    if not (is_coded and is_graded):
+        return None
+    message = (
+        f"{name} has {listed([f'{each:g}' for each in codes])} among its grades, which may mean "
+        "missing: write NA, or if not, add a constant to the trait"
+    )
+    return doubt("unclear-missing-code", message)
 
 
 def _hashes(rows: Rows) -> Hashes:

@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from mendelax.io.cohort_checks import RowChecks, StrayCodes, person_ids
+from mendelax.io.cohort_checks import RowChecks, StrayCodes, person_ids, unclear_code_doubt
 
 RNG = np.random.default_rng(0)
 NORMAL, GENOTYPES = RNG.normal(size=2000), RNG.binomial(2, 0.3, (2000, 12)).astype(float)
@@ -31,7 +31,9 @@ def doubts(trait, genotypes=GENOTYPES, **ids):
         (NORMAL, [-99]),
         (NORMAL[:12], [-999, 999]),
         (np.round(1e4 * np.exp(NORMAL)), [-999]),
-        (1.0 * (NORMAL > 0), [-9]),
+        (1.0 * (NORMAL > 0), [-9, 9]),
+        *((BMI, codes) for codes in ([-99.9], [999.9], [np.float32(-999.9)], [888, 998, 999])),
+        (BMI[:40], [-9]),
     ],
 )
 def test_codes_are_missing(values, codes):
@@ -45,7 +47,7 @@ def test_codes_are_missing(values, codes):
         *(GENOTYPE - 1, np.arange(2000) % 5 - 2, np.round(3 * NORMAL), np.arange(2000) % 10),
         *(np.arange(2000) % 100, 99 * (NORMAL > 0), np.append(np.round(6 + NORMAL * 2), -1)),
         *(np.clip(np.round(NORMAL), -1, 2), np.round(1 + 3 * NORMAL), np.arange(2000) % 12 - 9),
-        [3, 8, 12, 20, 31, 40, 99],
+        *([3, 8, 12, 20, 31, 40, 99], np.arange(1000), np.tile([0, 1, 3, 9], 50)),
     ],
 )
 def test_real_values_stay(values):
@@ -63,6 +65,19 @@ def test_a_code_is_remembered_in_a_short_last_block():
 @pytest.mark.parametrize("count", [0, 2, 12])
 def test_skewed_rounded_and_binary_traits_raise_no_doubt(trait, count):
     assert not doubts(trait, GENOTYPES[:, :count], IID=np.arange(2000) % 4)
+
+
+@pytest.mark.parametrize(
+    ("trait", "is_doubted"),
+    [
+        *(([*GENOTYPE, *[code] * 40], True) for code in (-1, -3)),
+        ([*(NORMAL > 0), -1, -3], True),
+        *((each, False) for each in (GENOTYPE, GENOTYPE - 1, np.round(NORMAL + 1), NORMAL + 2)),
+        (np.where(NORMAL > 1, -1, 1), False),
+    ],
+)
+def test_a_rare_negative_grade_is_doubted(trait, is_doubted):
+    assert bool(unclear_code_doubt("a", np.array(trait, float))) == is_doubted
 
 
 def test_a_slip_of_units_is_doubted():

@@ -109,7 +109,7 @@ def _beside_the_rows(each: Sequence[dict[str, np.ndarray]]) -> set[str]:
 
 
 def _without_codes(method: Method, sets: DataSets, findings: Findings) -> DataSets:
-    """With NaN in place of codes for a missing value, such as -999. All sets are judged as one."""
+    """With NaN in place of codes for a missing value, such as -999."""
     columns = dict(sets.columns)
     for name, values in sets.columns.items():
         if name in method.groups or values.dtype.kind not in "iuf" or not values.size:
@@ -117,7 +117,7 @@ def _without_codes(method: Method, sets: DataSets, findings: Findings) -> DataSe
         block = values.reshape(len(values), -1).astype(float)
         names = [name] if values.ndim == 1 else [f"{name}[{k + 1}]" for k in range(block.shape[1])]
         codes = StrayCodes(genotypes=bool(_GENOTYPE.search(name)))
-        codes.blank(block, names)
+        codes.blank_in_parts(block, names, sets.sizes.tolist())
         if found := codes.note(""):
             findings.add(found)
             columns[name] = block.reshape(values.shape)

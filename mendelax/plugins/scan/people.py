@@ -14,7 +14,7 @@ from mendelax.findings import Finding, Findings, note, routine
 from mendelax.genetics.formats import column_key
 from mendelax.io import phenotypes
 from mendelax.io.cells import decimal_mark, label, not_a_number, parse_numbers, respellings
-from mendelax.io.cohort_checks import StrayCodes
+from mendelax.io.cohort_checks import StrayCodes, unclear_code_doubt
 from mendelax.io.sources import open_table
 from mendelax.io.tables import all_rows, check_distinct
 from mendelax.options import TableSource
@@ -81,8 +81,8 @@ class PeopleTable:
         mark, found = decimal_mark(self.values), []
         for column in self.values if self.plink_header else ():
             numbers = phenotypes.without_missing_code(parse_numbers(column, mark)[0])
-            known = pl.Series(_measured(numbers, StrayCodes())[:, 0], nan_to_null=True)
-            if phenotypes.is_plink_disease(known):
+            known = _measured(numbers, StrayCodes(genotypes=False))[:, 0]
+            if phenotypes.is_plink_disease(pl.Series(known, nan_to_null=True)):
                 found.append(column.name)
         return found
 
@@ -162,6 +162,7 @@ def matched_cohort(
         every_trait: Also leave out those who lack any trait.
     """
     traits, said = as_numbers(pheno.in_order_of(people, genotypes), people["person"], pheno.name)
+    findings.add(*map(unclear_code_doubt, pheno.values.columns, traits.T))
     diseases = pheno.diseases()
     traits[(traits == 0) & np.isin(pheno.values.columns, diseases)] = np.nan
     findings.add(*said, phenotypes.plink_disease_note(pheno.name, diseases))
@@ -203,7 +204,8 @@ def as_numbers(
     Returns:
         The numbers, with NaN for missing, and what to say of how they were read.
     """
-    mark, coded, strays = decimal_mark(values), [], StrayCodes()
+    # Covariates may hold genotypes. In a trait, -1 may be the lowest grade.
+    mark, coded, strays = decimal_mark(values), [], StrayCodes(genotypes=categories)
     columns: list[np.ndarray] = []
     said: list[Finding | None] = []
     for column in values:

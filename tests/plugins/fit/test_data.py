@@ -32,6 +32,15 @@ def test_groups_too_short_to_show_a_code_are_judged_together():
     assert data.sets.sizes.tolist() == [3, 2, *[3] * 8]
 
 
+@pytest.mark.parametrize("code", [-999, -9])
+def test_another_groups_range_does_not_hide_a_code(code):
+    y = np.concatenate([np.linspace(-2000, 2000, 30), np.linspace(20, 35, 29), [code]])
+    y[7] = code
+    table = pl.DataFrame({"x": np.arange(60.0), "y": y, "trait": np.arange(60) // 30})
+    data, _ = grouped_sets(Conjugate(), table, "trait", Findings(quiet=True))
+    assert data.sets.columns["y"].tolist() == y[:-1].tolist()
+
+
 @pytest.mark.parametrize(("column", "rows"), [("genotype", 190), ("score", 200)])
 def test_minus_one_is_a_code_only_in_a_genotype(column, rows):
     def model(y, genotype=None, score=None):

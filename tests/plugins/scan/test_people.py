@@ -118,6 +118,16 @@ def test_stray_codes_are_missing_and_other_wild_values_are_doubted(study):
     assert scan(-777.0, rank_normalise=True).table["status"][201] == "ok"
 
 
+def test_a_grade_of_minus_one_is_kept_and_doubted(study):
+    grades = np.random.default_rng(0).choice([-1, 0, 1, 2], PEOPLE, p=[0.15, 0.4, 0.3, 0.15])
+    low, high = (
+        mx.scan(genotypes=study.folder / "g", pheno=study.pheno.with_columns(A=each)).table
+        for each in (grades, grades + 1)
+    )
+    assert_frame_equal(low.select("n", "z_A"), high.select("n", "z_A"))
+    assert "A has -1 among its grades" in low["status"][201] and high["status"][201] == "ok"
+
+
 def test_people_who_lack_one_trait_count_for_the_others(study):
     has = {"A": np.ones(PEOPLE, bool), "B": np.arange(PEOPLE) % 3 > 0, "C": study.site != "x"}
     has["B"] &= study.g[:, 500] == 0
