@@ -33,6 +33,9 @@ _WINDOW_ENDS = (0.06, 0.125, 0.25, 0.45, 0.8)
 # So many draws would put ten in a mode of this share.
 _DRAWS_FOR_MODES, _LEAST_MODE_SHARE = 500, 0.02
 _MISSED_MODE = "[several-modes] the chains missed a mode"
+# Fewer visits leave a mode's share uncertain by over a third. Only the heaviest modes' are counted.
+_FEWEST_VISITS, _MODES_VISITED = 20, 3
+_RARE_VISITS = "[several-modes] the chains seldom moved between modes"
 
 
 class Phase(NamedTuple):
@@ -164,9 +167,15 @@ def run_chains(
     by_chain = visited[warm:].swapaxes(0, 1).reshape(chains, -1, density.dimension)[:, :draws]
     positions = by_chain.reshape(-1, density.dimension)
     totals = jax.tree.map(lambda x: x[warm:].sum(), events)
-    problems = {} if modes is None else {_MISSED_MODE: _misses_a_mode(modes, positions)}
+    problems = {} if modes is None else _mode_problems(modes, positions)
     weights = jnp.full(len(positions), 1 / len(positions))
     return Draws(positions, weights, totals, problems, chains=chains)
+
+
+def _mode_problems(modes: Modes, positions: Float[Array, "draw dimension"]) -> dict[str, Array]:
+    modes = modes._replace(shares=jnp.where(modes.converged, modes.shares, 0))
+    missed = _misses_a_mode(modes, positions)
+    return {_MISSED_MODE: missed, _RARE_VISITS: ~missed & _seldom_visits_a_mode(modes, positions)}
 
 
 def _misses_a_mode(modes: Modes, positions: Float[Array, "draw dimension"]) -> Bool[Array, ""]:
@@ -175,14 +184,35 @@ def _misses_a_mode(modes: Modes, positions: Float[Array, "draw dimension"]) -> B
     R-hat cannot see this if the long steps of warm-up carry every chain out of that mode.
     """
     some = positions[:: max(len(positions) // _DRAWS_FOR_MODES, 1)]
-    shares = jnp.where(modes.converged, modes.shares, 0)
+    found = _membership(modes, some).mean(axis=1)
+    return ((modes.shares > _LEAST_MODE_SHARE) & (found < modes.shares / 10)).any()
+
+
+def _seldom_visits_a_mode(
+    modes: Modes, positions: Float[Array, "draw dimension"]
+) -> Bool[Array, ""]:
+    """Whether one of several modes was entered too seldom to tell its share.
+
+    A few short visits to a light mode hardly change the ranks, and so pass R-hat and the ESS.
+    """
+    heaviest = jax.tree.map(lambda each: each[:_MODES_VISITED], modes)
+    inside, matters = _membership(heaviest, positions), heaviest.shares > _LEAST_MODE_SHARE
+    visits = (inside[:, 1:] & ~inside[:, :-1]).sum(axis=1)
+    return (matters.sum() > 1) & (matters & (visits < _FEWEST_VISITS)).any()
+
+
+def _membership(
+    modes: Modes, positions: Float[Array, "draw dimension"]
+) -> Bool[Array, "mode draw"]:
+    """True where a mode is the likeliest to have given a draw."""
 
     def log_densities(frame: AffineMap) -> Float[Array, " draw"]:
-        return standard_log_density(frame.standardise(some)) - frame.log_volume
+        return standard_log_density(frame.standardise(positions)) - frame.log_volume
 
-    likeliest = (jax.vmap(log_densities)(modes.frames) + jnp.log(shares)[:, None]).argmax(axis=0)
-    found = (likeliest == jnp.arange(len(shares))[:, None]).mean(axis=1)
-    return ((shares > _LEAST_MODE_SHARE) & (found < shares / 10)).any()
+    # A search that failed may have left a frame of NaN, which argmax would take for the largest.
+    heights = jax.vmap(log_densities)(modes.frames) + jnp.log(modes.shares)[:, None]
+    likeliest = jnp.where(jnp.isnan(heights), -jnp.inf, heights).argmax(axis=0)
+    return likeliest == jnp.arange(len(modes.shares))[:, None]
 
 
 def _observe(window: _Window, standard: Float[Array, "chain step dimension"]) -> _Window:

@@ -31,6 +31,32 @@ class OneMode(mx.Sampler):
         return run_chains(advance, density, key, (), 4, 100, 1000)
 
 
+class Visits(mx.Sampler):
+    """Draws with 2% in the mode at -1, in so many visits."""
+
+    name = "visits"
+    count: int = 4
+
+    def sample(self, density, key):
+        def advance(key, position, frame, segment, phase):
+            # Each chain keeps 40 segments, and spends 20 steps of them at -1.
+            visits = self.count // 4
+            away = (segment % (40 // visits) == 0) & (jnp.arange(SEGMENT) < 20 // visits)
+            normal = priors.Normal(jnp.where(away, -1.0, 1.0)[:, None], 0.1)
+            return Segment(normal.sample(key), segment + 1, {})
+
+        return run_chains(advance, density, key, jnp.zeros((), int), 4, 100, 1000)
+
+
+@pytest.mark.parametrize(
+    ("count", "status"), [(4, "the chains seldom moved between modes"), (40, "ok")]
+)
+@pytest.mark.usefixtures("unoptimised")
+def test_a_light_mode_needs_many_visits(count, status):
+    fit = mx.fit(TwoModes(), {"minor": np.array([0.04])}, sampler=Visits(count))
+    assert fit.status == status
+
+
 @pytest.mark.slow
 def test_chains_that_agree_but_miss_a_mode_are_flagged():
     data = [{"minor": np.array([share])} for share in (0.3, 0.05, 1e-4)]
