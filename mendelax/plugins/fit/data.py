@@ -63,7 +63,7 @@ def grouped_sets(
         message = f"Dropped {unlabelled:,} of {frame.height:,} rows with no {by}."
         findings.add(note("rows-dropped", message))
     groups = (
-        frame.select(pl.col(by).alias("label"), row=pl.int_range(pl.len()))
+        frame.select(label=_spelled_alike(frame[by], findings), row=pl.int_range(pl.len()))
         .drop_nulls()
         .group_by("label", maintain_order=True)
         .agg("row")
@@ -79,6 +79,16 @@ def grouped_sets(
     sizes = rows.list.len().to_numpy().astype(int)
     sets = DataSets({name: values[order] for name, values in columns.items()}, sizes, identities)
     return FitData(_without_missing(method, sets, findings)), labels
+
+
+def _spelled_alike(labels: pl.Series, findings: Findings) -> pl.Series:
+    """With one spelling for labels such as `liver` and `Liver`, which would split a data set."""
+    others = respellings(labels) if labels.dtype == pl.String else {}
+    if not others:
+        return labels
+    merged = listed([f"{own!r} as {first!r}" for own, first in others.items()], 5)
+    findings.add(note("labels-respelled", f"In the column {labels.name!r}, read {merged}."))
+    return labels.replace(others)
 
 
 def _instruments(

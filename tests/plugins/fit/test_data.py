@@ -32,6 +32,16 @@ def test_groups_too_short_to_show_a_code_are_judged_together():
     assert data.sets.sizes.tolist() == [3, 2, *[3] * 8]
 
 
+@pytest.mark.parametrize(
+    ("labels", "sizes"),
+    [(["liver", "LIVER", "fat", "liver."], [9, 3]), (["AA", "Aa", "aa", "Aa"], [3, 6, 3])],
+)
+def test_a_label_typed_another_way_is_the_same_group(labels, sizes):
+    table = pl.DataFrame(line(rows=12) | {"group": labels * 3})
+    data, _ = grouped_sets(Conjugate(), table, "group", Findings(quiet=True))
+    assert data.sets.sizes.tolist() == sizes
+
+
 @pytest.mark.parametrize("code", [-999, -9])
 def test_another_groups_range_does_not_hide_a_code(code):
     y = np.concatenate([np.linspace(-2000, 2000, 30), np.linspace(20, 35, 29), [code]])
