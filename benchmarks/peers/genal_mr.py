@@ -4,16 +4,22 @@ It reads, clumps, finds proxies, harmonises and fits its default methods. It dra
 """
 
 import shutil
+import subprocess
 import sys
 from importlib.util import find_spec
 
 
 def beside(bench, exposure, outcome, panel):
-    """Time it on the files of `write_studies`, if it and plink2 are installed."""
-    if find_spec("genal") and shutil.which("plink2"):
+    """Time it on the files of `write_studies`, if it and a plink2 that clumps are installed."""
+    if find_spec("genal") and shutil.which("plink2") and _plink2_clumps():
         # It keeps its settings in the home folder, and its scratch files in the working one.
         alone = "env", f"--chdir={bench.folder}", f"HOME={bench.folder}"
         bench.peer("genal", *alone, sys.executable, "-P", __file__, exposure, outcome, panel)
+
+
+def _plink2_clumps():
+    """Builds from 2022, such as Debian 12's, lack the flag that genal calls."""
+    return b"--clump " in subprocess.check_output(["plink2", "--help"])
 
 
 def analyse(exposure, outcome, panel):
