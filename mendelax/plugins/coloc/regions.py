@@ -101,6 +101,8 @@ def regions_of(
         sparse=(near < _FEWEST_NEAR) & ~position.has_nulls(),
         overlap=((x > _SECOND_SIGNAL) & (y > _SECOND_SIGNAL)).any(),
     ).fill_null(False)
+    # Only these few can be a trait's lead or candidate, and the test of sample sizes is slow.
+    strongest = shared.filter(_is_near_the_lead(x) | _is_near_the_lead(y))
     traits, is_sparse, z_squared = [], together["sparse"], (pl.col("beta") / pl.col("se")) ** 2
     for k, other, rows in zip(SIDES, reversed(SIDES), own, strict=True):
         alone = by_region(
@@ -111,12 +113,8 @@ def regions_of(
             lead=z_squared.max(),
             followers=_followers(z_squared),
         )
-        both = by_region(
-            shared,
-            lead=_z_squared(k).max(),
-            followers=_followers(_z_squared(k)),
-            uneven=_is_uneven(k, other),
-        )
+        both = by_region(shared, lead=_z_squared(k).max(), followers=_followers(_z_squared(k)))
+        uneven = by_region(strongest, uneven=_is_uneven(k, other))["uneven"]
         is_thinned = both["followers"] < _LEAST_SHARED * alone["followers"]
         is_sparse |= (is_thinned & (alone["followers"] >= _MANY)).fill_null(False)
         lost = (alone["lead"] > both["lead"] + CLEAR_GAP) & (alone["lead"] > SIGNAL)
@@ -127,7 +125,7 @@ def regions_of(
                 alone["count"].fill_null(0).to_numpy(),
                 alone["sd"].to_numpy(),
                 lost.fill_null(False).to_numpy(),
-                both["uneven"].fill_null(False).to_numpy(),
+                uneven.fill_null(False).to_numpy(),
             )
         )
     sizes = np.bincount(shared["pair"].to_numpy().astype(int), minlength=len(names))
@@ -159,6 +157,10 @@ def _followers(z_squared: pl.Expr) -> pl.Expr:
 
 def _z_squared(k: str) -> pl.Expr:
     return (pl.col(f"b{k}") / pl.col(f"s{k}")) ** 2
+
+
+def _is_near_the_lead(z_squared: pl.Expr) -> pl.Expr:
+    return z_squared >= z_squared.max().over("pair") - CLEAR_GAP
 
 
 def _is_uneven(k: str, other: str) -> pl.Expr:
