@@ -11,7 +11,10 @@ from mendelax.plugins.finemap.fitting import Fit
 
 _CLEAR_Z = 4
 _SURE_PIP = 0.9
-_RIVAL_ODDS = 10
+# A rival with these odds against a lead would, given LD, bring its `pip` below the sure one.
+_RIVAL_ODDS = (1 - _SURE_PIP) / _SURE_PIP
+# A lead with this share of a rival's z is as strong as the rival's close proxies would be.
+_TWIN_SHARE = 0.9
 # In z, by how much noise may move a rival above what other signals give it, and a lead above what
 # the rival gives it.
 _RIVAL_SLACK, _LEAD_SLACK = 1, 2
@@ -46,18 +49,18 @@ def lost_leads(rows: pl.DataFrame, fit: Fit) -> list[Finding]:
             continue
         if (rivals := lost & _could_be_causal(z, log_odds, lead, leads)).any():
             message = (
-                f"there is no LD for {_strongest(rows, z, rivals)}, which is stronger than the "
-                f"other signals can explain, so {rows['variant'][lead]} may be only its proxy: "
-                "use LD that covers it"
+                f"there is no LD for {_strongest(rows, z, rivals)}, which is about as strong or "
+                f"stronger, so {rows['variant'][lead]} may be only its proxy: use LD that covers it"
             )
             found.append(doubt("lead-variant-lost", message))
     return found
 
 
 def _could_be_causal(z: Sizes, log_odds: Sizes, lead: int, leads: list[int]) -> Mask:
-    """The variants that could give this lead its z-score, and cannot owe theirs to the others.
+    """The variants that could give this lead its z-score.
 
-    Their LD is unknown, but two alleles' frequencies bound their correlation.
+    Their LD is unknown, but two alleles' frequencies bound their correlation. One that is much
+    stronger than the lead counts only if it cannot owe that to the other signals.
     """
 
     def largest_r(k: int) -> Sizes:
@@ -65,9 +68,9 @@ def _could_be_causal(z: Sizes, log_odds: Sizes, lead: int, leads: list[int]) -> 
             return np.nan_to_num(np.exp(-np.abs(log_odds - log_odds[k]) / 2), nan=1)
 
     explained = sum(largest_r(k) * z[k] for k in leads if k != lead)
-    is_own = (z > explained + _RIVAL_SLACK) & (z > _CLEAR_Z)
-    is_likelier = z**2 - z[lead] ** 2 > 2 * np.log(_RIVAL_ODDS)
-    return is_own & is_likelier & (largest_r(lead) * z > z[lead] - _LEAD_SLACK)
+    is_own, is_twin = z > explained + _RIVAL_SLACK, _TWIN_SHARE * z < z[lead]
+    is_likely = (z**2 - z[lead] ** 2 > 2 * np.log(_RIVAL_ODDS)) & (z > _CLEAR_Z)
+    return (is_own | is_twin) & is_likely & (largest_r(lead) * z > z[lead] - _LEAD_SLACK)
 
 
 def _strongest(rows: pl.DataFrame, z: Sizes, among: Mask) -> str:

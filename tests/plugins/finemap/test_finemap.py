@@ -131,7 +131,21 @@ def test_a_proxy_for_a_weaker_signals_lost_variant_is_a_doubt():
     # The strong signal's own proxy is stronger than the weak signal too, and must not count.
     proxy = int(np.argsort(-np.abs(LD[60]))[1])
     assert abs(LD[60, proxy]) * 17 > 12
-    assert not doubts_without(proxy) and not doubts_without(proxy, gwas.drop("eaf"))
+    assert not doubts_without(proxy)
+    # Only its frequency tells it from a twin of the weak signal's lead.
+    [message] = doubts_without(proxy, gwas.drop("eaf"))
+    assert f"no LD for rs{proxy + 1}" in message
+
+
+def test_a_sure_lead_with_an_equal_that_has_no_ld_is_a_doubt():
+    gwas = loci.study(COUNTS, {60: 30, 196: 11}, 0)
+    whole = mx.finemap(gwas, ld=named_matrix()).table
+    assert whole.filter(variant="rs197")["pip"].item() > 0.9 and (whole["status"] == "ok").all()
+    # Given its LD, a copy would take half of the probability.
+    copy = gwas[196].with_columns(rsid=pl.lit("rs999"), position=pl.col("position") + 1)
+    result = mx.finemap(pl.concat([gwas, copy]), ld=named_matrix())
+    status = result.table.filter(variant="rs197")["status"].item()
+    assert "no LD for rs999" in status and "rs197 may be only its proxy" in status
 
 
 def with_half_the_sample(variants, seed=0):
