@@ -14,6 +14,7 @@ from mendelax.io.cells import LOG_HAZARD, LOG_ODDS
 from mendelax.io.fates import AMBIGUOUS
 from mendelax.io.gwas.checks import BINARY, TraitInfo, check_traits
 from mendelax.io.gwas.matching import Origin, frequency_findings
+from mendelax.io.gwas.miswritten import MISSING_CODES
 from mendelax.io.gwas.options import GwasOptions
 from mendelax.io.harmonise import INFER_STRAND, LARGE_FREQUENCY_GAP, TRUST_LETTERS, harmonise
 from mendelax.io.ld_matrix import with_ld
@@ -160,9 +161,10 @@ def _can_be_checked(wide: WideTable, place: int) -> bool:
     rows = wide.rows
     if rows.is_empty() or f"beta:{place}" not in rows:
         return False
-    if f"stated_log_p:{place}" in rows:
+    effects = rows[f"beta:{place}"]
+    if f"stated_log_p:{place}" in rows or effects.is_in(MISSING_CODES).any():
         return True
-    if ((effects := rows[f"beta:{place}"]) > 0.8).any():
+    if (effects > 0.8).any():
         names = rows[f"trait:{place}"]
         if set(names.filter(effects > 0.8).unique()) - set(names.filter(effects <= 0).unique()):
             return True

@@ -14,6 +14,7 @@ from mendelax.findings import Finding, note, routine
 from mendelax.genetics.formats import column_key
 from mendelax.io import wide_columns
 from mendelax.io.cells import decimal_mark, flags, label, parse_numbers, respellings
+from mendelax.io.gwas.miswritten import check_signs_not_apart
 from mendelax.io.gwas.options import FileOptions
 from mendelax.io.gwas.reading import Hints, hints_for, pick_a_trait
 from mendelax.io.gwas.trait_column import (
@@ -107,6 +108,9 @@ def read_wide_table(
     rows = _typed_rows(cells, columns, table.name)
     if not by_region:
         wide_columns.check_unread_alleles(table.name, cells.filter(rows["keep"]), columns, hints)
+    for place, said in enumerate(hints):
+        if f"beta:{place}" in rows:
+            check_signs_not_apart(table.name, cells, rows[f"beta:{place}"], said.side)
     rows = _with_sample_sizes(rows, hints)
     wide = WideTable(table.name, columns, hints, rows, rows, [])
     _name_traits(wide, cells)

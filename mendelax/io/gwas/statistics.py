@@ -12,6 +12,7 @@ import polars as pl
 from jaxtyping import Bool, Float
 
 from mendelax.genetics.p_values import Z_95, log_p_of, z_of
+from mendelax.io.gwas.miswritten import is_missing_code
 
 # What a row's `se_from` can be. They complete "computed from ...".
 STATED = ""
@@ -125,6 +126,8 @@ class _Statistics:
         self.rows = rows
         self.beta, self.se, self.z = (self._column(name) for name in ("beta", "se", "z"))
         self.log_p, self.is_ratio = self._column("stated_log_p"), rows["is_ratio"].to_numpy()
+        if (is_code := is_missing_code(self.beta, self.is_ratio, self.se, self.log_p)).any():
+            self.beta = np.where(is_code, np.nan, self.beta)
         self.way = np.zeros(len(rows), int)
         self.contradictory, self.rough, self.outvoted_p = np.zeros((3, len(rows)), bool)
         self.bounded = self._bounded()

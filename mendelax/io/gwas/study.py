@@ -19,6 +19,7 @@ from mendelax.io.files import ends_mid_line, short_name
 from mendelax.io.gwas.checks import BINARY, TraitInfo, TraitScale, judge_traits
 from mendelax.io.gwas.facts import build_of, facts_of
 from mendelax.io.gwas.matching import Origin
+from mendelax.io.gwas.miswritten import check_signs_not_apart
 from mendelax.io.gwas.reading import Hints, Reading, choose_reading, pick_a_trait, recogniser
 from mendelax.io.gwas.rows import TRAIT_ROLES, Decoder, numbers_as_text
 from mendelax.io.gwas.trait_column import with_trait_column
@@ -221,6 +222,7 @@ def _study(
         decoder = _recast(decoder, "beta", "odds_ratio") if verdict.as_ratios else decoder
         decoder = replace(decoder, divisor=verdict.divisor)
         sample = decoder.completed(stated := decoder.as_stated(raw))
+    check_signs_not_apart(table.name, raw, sample["beta"].fill_null(sample["z"]), hints.side)
     if question:
         message = f"{question} It was read as one trait."
         remarks.append(note("trait-column-unclear", message, table.name))
