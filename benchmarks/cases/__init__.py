@@ -31,7 +31,7 @@ _USUAL = (
 _named = partial(Case, named=True, minutes=15)
 _once = partial(Case, named=True, once=True, minutes=30)
 _NAMED = (
-    _named("horse-paper", mr.horse_as_published, (1, 2), "exposures", 1),
+    _named("horse-paper", mr.horse_as_published, (1, 2), "exposure(s)", 1),
     _named("horse-sizes", mr.horse_alone, (100, 500, 2000, 5000), "variants", 40),
     _named("horse-batch", mr.horse_batch, (10_000,), "data sets", 1),
     _named("mr-methods-large", mr.each_method, (5000,), "variants", 100),
