@@ -156,9 +156,19 @@ def test_the_evidence_matches_plain_importance_sampling():
     table = cohort()
     table["biomarker"] = table["biomarker"] / 1.5
     log_posterior, best = literal_m4(table)
-    proposal = stats.multivariate_t(best.x, best.hess_inv, df=8, seed=0)
+    # The optimiser's own Hessian is too rough, and differs between processors. Steps of about a
+    # posterior SD smooth over the corners of the priors.
+    steps = 0.03 * np.eye(len(best.x))
+
+    def slopes(x):
+        return np.array([log_posterior(x + h) - log_posterior(x - h) for h in steps]) / 0.06
+
+    hessian = np.array([slopes(best.x + h) - slopes(best.x - h) for h in steps]) / 0.06
+    proposal = stats.multivariate_t(best.x, np.linalg.inv(-hessian), df=8, seed=0)
     points = proposal.rvs(4000)
-    expected = logsumexp([*map(log_posterior, points)] - proposal.logpdf(points)) - np.log(4000)
+    log_weights = [*map(log_posterior, points)] - proposal.logpdf(points)
+    assert np.exp(2 * logsumexp(log_weights) - logsumexp(2 * log_weights)) > 1000
+    expected = logsumexp(log_weights) - np.log(4000)
     found = direction(table, models="M4", settings=AS_GIVEN).table
     assert found["log_evidence"][0] == pytest.approx(expected, abs=0.15)
 
