@@ -28,6 +28,7 @@ _DECIMAL_NINES = [each + part for each in _NINES[:3] for part in (0.9, 0.99)]
 # Decimals are other numbers once they have been through float32.
 _DECIMAL_NINES += [float(np.float32(each)) for each in _DECIMAL_NINES]
 _LONG_CODES = [sign * each for each in (*_NINES, *_LIKE_NINES, *_DECIMAL_NINES) for sign in (1, -1)]
+_PLAIN_CODES = [*_LONG_CODES, -9]
 # Arrays of genotypes use -1, EIGENSTRAT 9, and questionnaires small negative numbers.
 _CODES = [*_LONG_CODES, *range(-9, 0), 9]
 # Fewer values do not show what a column's range is.
@@ -76,9 +77,10 @@ class StrayCodes:
         self.blank(block, names)
         ends = np.cumsum(sizes)
         # Small negative numbers are too common to look at every set that has one.
-        rows, columns = np.nonzero(np.isin(block, [*_LONG_CODES, -9]))
+        rows, columns = np.nonzero(np.isin(block, _PLAIN_CODES))
         for part, index in np.unique([np.searchsorted(ends, rows, "right"), columns], axis=1).T:
-            self._blank_column(block[ends[part] - sizes[part] : ends[part], index], names[index])
+            values = block[ends[part] - sizes[part] : ends[part], index]
+            self._blank_column(values, names[index], only_plain=True)
 
     def note(self, source: str) -> Finding | None:
         """What was read as missing, or None if nothing was."""
@@ -89,14 +91,17 @@ class StrayCodes:
         )
         return note("stray-missing-code", message, source) if found else None
 
-    def _blank_column(self, values: Column, name: str) -> None:
-        if codes := _codes_in(values[np.isfinite(values)], self._genotypes):
+    def _blank_column(self, values: Column, name: str, only_plain: bool = False) -> None:
+        if codes := _codes_in(values[np.isfinite(values)], self._genotypes, only_plain):
             self._found[name] = list(dict.fromkeys([*self._found.get(name, []), *codes]))
             values[np.isin(values, codes)] = np.nan
 
 
-def _codes_in(values: Column, genotypes: bool) -> list[float]:
-    """The usual codes that lie well outside the range of the other values."""
+def _codes_in(values: Column, genotypes: bool, only_plain: bool) -> list[float]:
+    """The usual codes that lie well outside the range of the other values.
+
+    With `only_plain`, none is found that could be a heavy tail, which one of many sets will have.
+    """
     usual = np.isin(values, _CODES)
     if len(rest := values[~usual]) < _FEWEST_FOR_FAR_CODES or not (width := np.ptp(rest)):
         return []
@@ -114,7 +119,7 @@ def _codes_in(values: Column, genotypes: bool) -> list[float]:
         against_sign = low > 0 and gap > width and len(rest) >= _FEWEST_FOR_SIGN
         if value == -9 and (is_far or against_sign) and not has_small_negatives:
             return True
-        if is_short or runs_below_zero:
+        if is_short or only_plain or runs_below_zero:
             return False
         if value == 9:
             return bool(low >= 0 and high <= 2)

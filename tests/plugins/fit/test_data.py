@@ -51,6 +51,13 @@ def test_another_groups_range_does_not_hide_a_code(code):
     assert data.sets.columns["y"].tolist() == y[:-1].tolist()
 
 
+def test_a_heavy_tail_of_whole_numbers_is_kept_in_every_group():
+    y = np.round(6 + 2 * np.random.default_rng(0).standard_t(3, 40_000))
+    table = pl.DataFrame({"x": np.ones(len(y)), "y": y, "trait": np.arange(len(y)) // 200})
+    data, _ = grouped_sets(Conjugate(), table, "trait", Findings(quiet=True))
+    assert data.sets.sizes.tolist() == [200] * 200
+
+
 @pytest.mark.parametrize(("column", "rows"), [("genotype", 190), ("score", 200)])
 def test_minus_one_is_a_code_only_in_a_genotype(column, rows):
     def model(y, genotype=None, score=None):
