@@ -21,9 +21,10 @@ Hashes = UInt64[np.ndarray, " person"]
 _PERSON_KEY = re.compile(
     r"[ie]?id|feid|(sample|subject|subj|participant|patient|person|individual)(id|no|number)?"
 )
-_NINES = [10**digits - 1 for digits in range(2, 8)]
-# Surveys add 998, 997 and 888 for kinds of non-answer.
-_LIKE_NINES = [like for each in _NINES[1:] for like in (each - 1, each - 2, each // 9 * 8)]
+_NINES = [10**digits - 1 for digits in range(2, 10)]
+# Surveys add 998, 997, 888 and 777 for kinds of non-answer. An unknown one would hide 999 too.
+_LIKE_NINES = [each - less for each in _NINES for less in (1, 2)]
+_LIKE_NINES += [each // 9 * digit for each in _NINES for digit in (8, 7)]
 _DECIMAL_NINES = [each + part for each in _NINES[:3] for part in (0.9, 0.99)]
 # Decimals are other numbers once they have been through float32.
 _DECIMAL_NINES += [float(np.float32(each)) for each in _DECIMAL_NINES]
@@ -37,6 +38,7 @@ _FEWEST_VALUES = 100
 _FEWEST_FOR_FAR_CODES, _FAR = 5, 5
 # So many positive values show that -9 is not one of them, if it lies a range away.
 _FEWEST_FOR_SIGN = 20
+_FEWEST_RECURRING = 3
 _FEWEST_LEVELS_OF_MEASUREMENT = 10
 _MOST_UNCALLED_SHARE = 0.2
 _MOST_OUTLYING_SHARE = 0.02
@@ -107,17 +109,23 @@ def _codes_in(values: Column, genotypes: bool, only_plain: bool) -> list[float]:
         return []
     low, high, measured = rest.min(), rest.max(), len(np.unique(rest))
     candidates, is_short = np.unique(values[usual]).tolist(), len(rest) < _FEWEST_VALUES
-    has_small_negatives = any(-9 < each < 0 for each in candidates)
+    # Surveys that use -9 add -8 and -7.
+    like_minus_nine = (-9, -8, -7) if -9 in candidates else ()
+    has_small_negatives = any(-9 < each < 0 for each in candidates if each not in like_minus_nine)
     # A scale of whole numbers that runs below zero has its neighbours of zero too.
     runs_below_zero = {-1, -2} <= set(candidates) and low + 1 <= 2 * rest.std()
 
     def is_code(value: float) -> bool:
         gap = max(low - value, value - high)
         is_far = bool(gap > width * (_FAR if is_short else 1))
+        # A value such as 88 is often real, unless it recurs or has 99 beside it.
+        is_lone = np.sign(value) * 99 not in candidates and 9 < abs(value) < 99
+        if is_lone and (values == value).sum() < _FEWEST_RECURRING:
+            return False
         if value in _LONG_CODES:
             return is_far or bool(value < 0 <= low and not has_small_negatives)
         against_sign = low > 0 and gap > width and len(rest) >= _FEWEST_FOR_SIGN
-        if value == -9 and (is_far or against_sign) and not has_small_negatives:
+        if value in like_minus_nine and (is_far or against_sign) and not has_small_negatives:
             return True
         if is_short or only_plain or runs_below_zero:
             return False

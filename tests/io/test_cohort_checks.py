@@ -34,6 +34,8 @@ def doubts(trait, genotypes=GENOTYPES, **ids):
         (1.0 * (NORMAL > 0), [-9, 9]),
         *((BMI, codes) for codes in ([-99.9], [999.9], [np.float32(-999.9)], [888, 998, 999])),
         (BMI[:40], [-9]),
+        *((BMI, codes) for codes in ([777, 999], [7777, 9999], [-88, -99], [-777], [99_999_999])),
+        *((GENOTYPE, codes) for codes in ([77, 99], [97, 98, 99], [-7, -8, -9])),
     ],
 )
 def test_codes_are_missing(values, codes):
@@ -48,6 +50,8 @@ def test_codes_are_missing(values, codes):
         *(np.arange(2000) % 100, 99 * (NORMAL > 0), np.append(np.round(6 + NORMAL * 2), -1)),
         *(np.clip(np.round(NORMAL), -1, 2), np.round(1 + 3 * NORMAL), np.arange(2000) % 12 - 9),
         *([3, 8, 12, 20, 31, 40, 99], np.arange(1000), np.tile([0, 1, 3, 9], 50)),
+        *(np.arange(2000) % 81 + 18, np.tile([-7, 0, 1, 2], 50), [5, 40, 90, 130, 210, -77]),
+        np.tile([0, 33, 66, 99], 50),
     ],
 )
 def test_real_values_stay(values):

@@ -114,8 +114,8 @@ def test_stray_codes_are_missing_and_other_wild_values_are_doubted(study):
     assert_frame_equal(coded.table, scan(None).table)
     said = " ".join(coded.findings.filter(code="stray-missing-code")["message"])
     assert "-999 in A" in said and "-999 in age" in said
-    assert "A has values far from all the rest" in scan(-777.0).table["status"][201]
-    assert scan(-777.0, rank_normalise=True).table["status"][201] == "ok"
+    assert "A has values far from all the rest" in scan(-543.0).table["status"][201]
+    assert scan(-543.0, rank_normalise=True).table["status"][201] == "ok"
 
 
 def test_a_grade_of_minus_one_is_kept_and_doubted(study):
