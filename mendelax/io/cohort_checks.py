@@ -41,6 +41,7 @@ _FEWEST_FOR_SIGN = 20
 _FEWEST_RECURRING = 3
 _FEWEST_LEVELS_OF_MEASUREMENT = 10
 _MOST_UNCALLED_SHARE = 0.2
+_LEAST_HIGH_CODE_SHARE = 0.005
 _MOST_OUTLYING_SHARE = 0.02
 _LEAST_OUTLYING_VARIANCE = 1 / 3
 # Fewer repeats than this narrow an interval by under 5%.
@@ -191,25 +192,39 @@ def outlier_doubt(name: str, values: Column) -> Finding | None:
 
 
 def unclear_code_doubt(name: str, values: Column) -> Finding | None:
-    """The doubt that a trait of a few grades has negative ones, which may mean "no answer".
+    """The doubt that a trait of a few grades has odd ones, which may mean "no answer".
 
     Whether -1 beside 0, 1 and 2 is such a code or the lowest grade cannot be told from the values.
     """
     known = values[~np.isnan(values)]
-    below = known[known < 0]
-    if len(known) < _FEWEST_VALUES or not 0 < len(below) <= _MOST_UNCALLED_SHARE * len(known):
+    if len(known) < _FEWEST_VALUES or not np.isin(known, [*_CODES, *range(9)]).all():
         return None
-    codes, grades = np.unique(below), np.unique(known[known >= 0])
-    # A scale that runs further below zero has -2.
-    is_coded = np.isin(codes, _CODES).all() and -2 not in codes
-    is_graded = len(grades) > 1 and np.isin(grades, range(_FEWEST_LEVELS_OF_MEASUREMENT)).all()
-    if not (is_coded and is_graded):
+    if not (codes := [*_odd_low_grades(known), *_odd_high_grades(known)]):
         return None
     message = (
         f"{name} has {listed([f'{each:g}' for each in codes])} among its grades, which may mean "
         "missing: write NA, or if not, add a constant to the trait"
     )
     return doubt("unclear-missing-code", message)
+
+
+def _odd_low_grades(grades: Column) -> list[float]:
+    """The negative ones, unless they belong to a scale that runs below zero."""
+    levels = set(np.unique(grades).tolist())
+    below = sorted(each for each in levels if each < 0)
+    is_rare = (grades < 0).mean() <= _MOST_UNCALLED_SHARE and -2 not in levels
+    is_symmetric = levels == {-each for each in levels}
+    has_gap = not {-1, 0} <= levels or (-3 in levels and -2 not in levels)
+    is_odd = is_rare or (has_gap and not is_symmetric)
+    return below if is_odd and len(levels) - len(below) > 1 else []
+
+
+def _odd_high_grades(grades: Column) -> list[float]:
+    """9, with any 7 and 8, if a gap parts them from a shorter scale and they are no mere tail."""
+    scale, top = np.unique(grades[grades < 7]), grades[grades >= 7]
+    is_short_scale = len(scale) > 1 and scale[-1] < 6 and (np.diff(scale) == 1).all()
+    is_odd = is_short_scale and 9 in top and len(top) >= _LEAST_HIGH_CODE_SHARE * len(grades)
+    return np.unique(top).tolist() if is_odd else []
 
 
 def _hashes(rows: Rows) -> Hashes:

@@ -78,9 +78,13 @@ def test_skewed_rounded_and_binary_traits_raise_no_doubt(trait, count):
         ([*(NORMAL > 0), -1, -3], True),
         *((each, False) for each in (GENOTYPE, GENOTYPE - 1, np.round(NORMAL + 1), NORMAL + 2)),
         (np.where(NORMAL > 1, -1, 1), False),
+        *((np.tile(each, 50), True) for each in ([-1, 1, 2], [-3, -1, 0, 1], [-2, -1, 1, 2, 3])),
+        *((np.tile(each, 50), True) for each in ([1, 2, 7, 9], [1, 2, 3, 4, 5, 9])),
+        *((np.tile(each, 50), False) for each in ([-2, -1, 1, 2], [1, 3, 5, 7, 9], range(10))),
+        ([*np.arange(2000) % 6, 9], False),
     ],
 )
-def test_a_rare_negative_grade_is_doubted(trait, is_doubted):
+def test_an_odd_grade_is_doubted(trait, is_doubted):
     assert bool(unclear_code_doubt("a", np.array(trait, float))) == is_doubted
 
 
