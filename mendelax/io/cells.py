@@ -2,6 +2,7 @@
 
 import math
 import re
+from string import ascii_lowercase
 
 import polars as pl
 
@@ -16,6 +17,8 @@ LOG_ODDS = r"(?i)^(binary|log[ _-]?odds.*|(log|ln)[ _(]*or\)?)$"
 _YES = ("true", "t", "yes", "y", "1", "1.0")
 _NO = ("false", "f", "no", "n", "0", "0.0")
 
+# Such as aa, a/a and aabb, in lower case.
+_GENOTYPE = "^(({})[,;_-]?)+$".format("|".join(f"{each}[/|]?{each}" for each in ascii_lowercase))
 _NUMBER = re.compile(r"[-+−]?(\d[\d.,]*|[.,]\d+)([eEdD][-+−]?\d+)?%?")
 # "1,234" and "1.234" are the only spellings that can be read two ways.
 _EITHER_WAY = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"
@@ -40,10 +43,12 @@ def label(column: pl.Expr) -> pl.Expr:
 
 def folded(name: pl.Expr) -> pl.Expr:
     """Equal for spellings of a name that differ only in case, spacing or a last full stop."""
-    bare = name.str.normalize("NFKC").str.replace_all(r"\s+|\.$", "")
+    spaced = name.str.normalize("NFKC").str.replace_all(r"\s+", " ").str.strip_chars()
+    # A space between digits stays, since "chr1 12" is not "chr11 2".
+    bare = spaced.str.replace_all(r" ?([^\d ]) ?", "${1}").str.strip_suffix(".")
     lower = bare.str.to_lowercase()
     # The genotypes AA, Aa and aa differ by case alone.
-    return pl.when(lower.str.head(1) == lower.str.slice(1)).then(bare).otherwise(lower)
+    return pl.when(lower.str.contains(_GENOTYPE)).then(bare).otherwise(lower)
 
 
 def respellings(labels: pl.Series) -> dict[str, str]:

@@ -34,7 +34,12 @@ def test_groups_too_short_to_show_a_code_are_judged_together():
 
 @pytest.mark.parametrize(
     ("labels", "sizes"),
-    [(["liver", "LIVER", "fat", "liver."], [9, 3]), (["AA", "Aa", "aa", "Aa"], [3, 6, 3])],
+    [
+        (["liver", "LIVER", "fat", "liver."], [9, 3]),
+        (["AA", "Aa", "aa", "Aa"], [3, 6, 3]),
+        (["AaBb", "aabb", "A/a", "a/a"], [3, 3, 3, 3]),
+        (["chr1 12", "chr11 2", "chr 1  12 ", "chr112"], [6, 3, 3]),
+    ],
 )
 def test_a_label_typed_another_way_is_the_same_group(labels, sizes):
     table = pl.DataFrame(line(rows=12) | {"group": labels * 3})
