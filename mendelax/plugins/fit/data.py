@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from mendelax.errors import InputError
-from mendelax.findings import Finding, Findings, note
+from mendelax.findings import Finding, Findings, doubt, note
 from mendelax.genetics.instruments import Pairs
 from mendelax.io.cells import respellings
 from mendelax.io.cohort_checks import StrayCodes
@@ -24,6 +24,8 @@ from mendelax.plugins.methods import data_sets, load_pairs, obstacle, usable
 from mendelax.text_lists import listed
 
 _GENOTYPE = re.compile(r"geno|dosage|snp|^rs\d|^g_?\d*$", re.IGNORECASE)
+# So many of a group's rows in another case are more than a slip.
+_FEWEST_RECASED, _LEAST_RECASED_SHARE = 5, 0.2
 
 
 @dataclass(frozen=True)
@@ -72,13 +74,15 @@ def grouped_sets(
         raise InputError(f"{name_of(source)} has no values in the column {by!r}.")
     labels, rows = groups["label"].alias(by), groups["row"]
     identities = identities_of(labels.to_list())
+    doubts = _pooling_doubts(frame[by], rows) if labels.dtype == pl.String else []
     if hasattr(method, "mr"):
-        return _instruments(method, [frame[each] for each in rows], identities, findings), labels
+        data = _instruments(method, [frame[each] for each in rows], identities, findings)
+        return replace(data, doubts=[*data.doubts, *doubts]), labels
     order = rows.explode().to_numpy()
     columns = table_columns(method, frame if by in method.columns else frame.drop(by), source)
     sizes = rows.list.len().to_numpy().astype(int)
     sets = DataSets({name: values[order] for name, values in columns.items()}, sizes, identities)
-    return FitData(_without_missing(method, sets, findings)), labels
+    return FitData(_without_missing(method, sets, findings), doubts=doubts), labels
 
 
 def _spelled_alike(labels: pl.Series, findings: Findings) -> pl.Series:
@@ -89,6 +93,24 @@ def _spelled_alike(labels: pl.Series, findings: Findings) -> pl.Series:
     merged = listed([f"{own!r} as {first!r}" for own, first in others.items()], 5)
     findings.add(note("labels-respelled", f"In the column {labels.name!r}, read {merged}."))
     return labels.replace(others)
+
+
+def _pooling_doubts(labels: pl.Series, rows: pl.Series) -> list[tuple[int, Finding]]:
+    """For the groups that may be two, as the genes `APOE` and `Apoe` are, by position."""
+    if labels.drop_nulls().n_unique() == len(rows):
+        return []
+    members = rows.to_frame("row").with_row_index("group").explode("row")
+    cased = labels.gather(members["row"]).str.replace_all(r"[\s.]", "")
+    counts = members.with_columns(label=cased).group_by("group", "label", maintain_order=True).len()
+    total, recased = pl.col("len").sum(), pl.col("len").sum() - pl.col("len").max()
+    mixed = counts.group_by("group", maintain_order=True).agg(
+        "label", many=(recased >= _FEWEST_RECASED) & (recased >= _LEAST_RECASED_SHARE * total)
+    )
+    message = "{} were pooled: spell them alike if they are one group, and else rename one"
+    return [
+        (group, doubt("labels-pooled", message.format(listed(spellings))))
+        for group, spellings in mixed.filter("many")["group", "label"].rows()
+    ]
 
 
 def _instruments(

@@ -47,6 +47,13 @@ def test_a_label_typed_another_way_is_the_same_group(labels, sizes):
     assert data.sets.sizes.tolist() == sizes
 
 
+def test_two_common_cases_of_a_label_are_doubted_but_a_slip_is_not():
+    labels = ["Lpl", "LPL", *["LPL"] * 10, *["APOE", "Apoe"] * 6, *["CETP", "CETP "] * 6]
+    table = pl.DataFrame(line(rows=36) | {"gene": labels})
+    slip, pooled, spaced = (fit.status for fit in mx.fit(Conjugate(), table, by="gene"))
+    assert slip == spaced == "ok" and pooled.startswith("APOE, Apoe were pooled")
+
+
 @pytest.mark.parametrize("code", [-999, -9])
 def test_another_groups_range_does_not_hide_a_code(code):
     y = np.concatenate([np.linspace(-2000, 2000, 30), np.linspace(20, 35, 29), [code]])
