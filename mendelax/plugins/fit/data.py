@@ -64,8 +64,9 @@ def grouped_sets(
     if unlabelled := frame[by].null_count():
         message = f"Dropped {unlabelled:,} of {frame.height:,} rows with no {by}."
         findings.add(note("rows-dropped", message))
+    alike = _spelled_alike(frame[by], findings)
     groups = (
-        frame.select(label=_spelled_alike(frame[by], findings), row=pl.int_range(pl.len()))
+        frame.select(label=alike, row=pl.int_range(pl.len()))
         .drop_nulls()
         .group_by("label", maintain_order=True)
         .agg("row")
@@ -76,6 +77,7 @@ def grouped_sets(
     identities = identities_of(labels.to_list())
     doubts = _pooling_doubts(frame[by], rows) if labels.dtype == pl.String else []
     if hasattr(method, "mr"):
+        frame = frame.with_columns(alike)
         data = _instruments(method, [frame[each] for each in rows], identities, findings)
         return replace(data, doubts=[*data.doubts, *doubts]), labels
     order = rows.explode().to_numpy()

@@ -54,6 +54,14 @@ def test_two_common_cases_of_a_label_are_doubted_but_a_slip_is_not():
     assert slip == spaced == "ok" and pooled.startswith("APOE, Apoe were pooled")
 
 
+def test_an_mr_method_takes_a_label_typed_two_ways():
+    bx = np.linspace(0.05, 0.2, 30)
+    effects = {"betaX": bx, "betaXse": 0.005, "betaY": 0.3 * bx, "betaYse": 0.01}
+    table = pl.DataFrame(effects | {"g": ["fat"] * 15 + ["fat."] * 15})
+    [fit] = mx.fit("ivw", table, by="g")
+    assert fit.table["estimate"][0] == pytest.approx(0.3)
+
+
 @pytest.mark.parametrize("code", [-999, -9])
 def test_another_groups_range_does_not_hide_a_code(code):
     y = np.concatenate([np.linspace(-2000, 2000, 30), np.linspace(20, 35, 29), [code]])
