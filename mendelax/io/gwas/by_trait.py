@@ -1,5 +1,6 @@
 """One pass through a file of any number of traits, which sorts the rows picked into groups."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
@@ -32,7 +33,8 @@ class Label(NamedTuple):
 
 def spelling(name: str) -> str:
     """Equal for names that differ only in letter case or spacing."""
-    return "".join(name.split()).casefold()
+    # A space between digits stays, since "CD1 12" is not "CD11 2".
+    return re.sub(r"(?<!\d) | (?!\d)", "", " ".join(name.split())).casefold()
 
 
 def _with_source(rows: pl.DataFrame, number: int) -> pl.DataFrame:
