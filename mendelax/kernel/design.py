@@ -16,6 +16,7 @@ from mendelax.kernel.data import DataSets
 from mendelax.kernel.engine import Engine
 from mendelax.kernel.method import Method
 from mendelax.kernel.results import Results, element_name
+from mendelax.kernel.sampler import Sampler
 
 if TYPE_CHECKING:
     import polars as pl
@@ -278,6 +279,10 @@ class Design(eqx.Module):
         columns = {key: values for key, values in batch.sets.columns.items() if key in wanted}
         results = fit(method, replace(batch.sets, columns=columns or batch.sets.columns))
         return estimates(results, batch.truth)
+
+    def own_samplers(self) -> Sequence[Sampler]:
+        """Those that `assess` runs by itself, so that the user's settings for them are accepted."""
+        return ()
 
     def needs_host_data(self, method: Any) -> bool:
         """Whether `assess` may read the columns' values. If not, they can stay on a GPU.

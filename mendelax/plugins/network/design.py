@@ -163,6 +163,9 @@ class GraphRecovery(Design):
     def usual_methods(self, accepted: Mapping[str, object]) -> Sequence[str]:
         return ["network", "network-published"]
 
+    def own_samplers(self) -> Sequence[Sampler]:
+        return [_SAMPLER]
+
     def assess(self, name: str, method: Network, batch: ReplicateBatch, fit: FitMethod) -> Scores:
         sampler = configure(ExtendedGibbs.name, _SAMPLER, fit.settings)
         fits = _fits(method, batch.sets, sampler, fit.engine)

@@ -91,7 +91,8 @@ def check_suitable(pairs: Pairs) -> None:
 
 def run_study(plan: SimulationPlan, per_replicate: bool, run: Run) -> Simulation | ShardResult:
     """Do whatever is left of a study, or of one shard of it."""
-    run.check({**plan.methods[0], plan.name: plan.cells[0]})
+    samplers = {each.name: each for each in plan.cells[0].own_samplers()}
+    run.check({**plan.methods[0], **samplers, plan.name: plan.cells[0]})
     work = run.spread(["replicates.tsv"] if per_replicate else [])
     if work.shard:
         return work.shard_result(work.complete(STAGE, work.own(plan.tasks())))

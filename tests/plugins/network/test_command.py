@@ -298,6 +298,13 @@ def test_the_defaults_recover_graphs_from_cohorts_with_every_flaw():
     assert row["calibration_error"] <= 0.08 and row["false_selected"] <= 0.02
 
 
+@pytest.mark.slow
+def test_a_study_takes_the_settings_of_the_networks_sampler():
+    too_short = {"gibbs.warmup": 1, "gibbs.most_sweeps": 500}
+    row = simulated("network-published", 4, traits=4, **too_short)
+    assert row["flagged"] > simulated("network-published", 4, traits=4)["flagged"]
+
+
 def simulated(method, replicates, **cell):
     study = mx.simulate("graph-recovery", methods=method, replicates=replicates, settings=cell)
     return study.table.row(0, named=True)
