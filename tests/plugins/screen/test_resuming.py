@@ -1,6 +1,7 @@
 """However a screen, scan or study is cut up or broken off, its table is the same."""
 
 import errno
+import glob
 import hashlib
 import os
 import shutil
@@ -106,7 +107,9 @@ def start(job, out, *more, **environment):
 
 
 def stored(out):
-    return sorted(out.glob("unfinished/*/*/*.zip"))
+    # Unlike `Path.glob`, this passes over a folder that a live run has just removed.
+    names = glob.glob("unfinished/*/*/*.zip", root_dir=out)  # noqa: PTH207
+    return sorted(out / name for name in names)
 
 
 def wait_until(condition, seconds=300):
