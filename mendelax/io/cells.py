@@ -17,6 +17,8 @@ LOG_ODDS = r"(?i)^(binary|log[ _-]?odds.*|(log|ln)[ _(]*or\)?)$"
 _YES = ("true", "t", "yes", "y", "1", "1.0")
 _NO = ("false", "f", "no", "n", "0", "0.0")
 
+# The spaces that mean nothing in a name. One between digits stays: "chr1 12" is not "chr11 2".
+SPACED_NON_DIGIT = r" ?([^\d ]) ?"
 # Such as aa, a/a and aabb, in lower case.
 _GENOTYPE = "^(({})[,;_-]?)+$".format("|".join(f"{each}[/|]?{each}" for each in ascii_lowercase))
 _NUMBER = re.compile(r"[-+−]?(\d[\d.,]*|[.,]\d+)([eEdD][-+−]?\d+)?%?")
@@ -44,8 +46,7 @@ def label(column: pl.Expr) -> pl.Expr:
 def folded(name: pl.Expr) -> pl.Expr:
     """Equal for spellings of a name that differ only in case, spacing or a last full stop."""
     spaced = name.str.normalize("NFKC").str.replace_all(r"\s+", " ").str.strip_chars()
-    # A space between digits stays, since "chr1 12" is not "chr11 2".
-    bare = spaced.str.replace_all(r" ?([^\d ]) ?", "${1}").str.strip_suffix(".")
+    bare = spaced.str.replace_all(SPACED_NON_DIGIT, "${1}").str.strip_suffix(".")
     lower = bare.str.to_lowercase()
     # The genotypes AA, Aa and aa differ by case alone.
     return pl.when(lower.str.contains(_GENOTYPE)).then(bare).otherwise(lower)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
+from mendelax.io.cells import SPACED_NON_DIGIT
 from mendelax.io.gwas.rows import TRAIT_ROLES
 from mendelax.io.gwas.scans import Pass, Pick
 from mendelax.io.on_disk import FramesOnDisk, in_chunks
@@ -33,8 +34,7 @@ class Label(NamedTuple):
 
 def spelling(name: str) -> str:
     """Equal for names that differ only in letter case or spacing."""
-    # A space between digits stays, since "CD1 12" is not "CD11 2".
-    return re.sub(r"(?<!\d) | (?!\d)", "", " ".join(name.split())).casefold()
+    return re.sub(SPACED_NON_DIGIT, r"\1", " ".join(name.split())).casefold()
 
 
 def _with_source(rows: pl.DataFrame, number: int) -> pl.DataFrame:

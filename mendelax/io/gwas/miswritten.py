@@ -10,6 +10,8 @@ from mendelax.errors import InputError
 from mendelax.genetics.formats import column_key
 
 MISSING_CODES = [-9.0] + [sign * code for code in (99, 99.9, 999, 9999, 99999) for sign in (1, -1)]
+# Every code is larger, even as the logarithm of a ratio. Few rows are, so few need a closer look.
+_BELOW_EVERY_CODE = 4
 # A real effect may equal a code, but is then seldom so many standard errors from zero.
 _MOST_Z = 40
 # Its p-value would confirm it, even in a file that gives none below 2e-16.
@@ -26,7 +28,7 @@ def is_missing_code(
 ) -> Bool[np.ndarray, " row"]:
     """Which effects were written as a code such as -9, which the rest of their row belies."""
     found = np.zeros(len(beta), bool)
-    large = np.flatnonzero(np.abs(beta) > 4)
+    large = np.flatnonzero(np.abs(beta) > _BELOW_EVERY_CODE)
     written = np.where(is_ratio[large], np.exp(beta[large]), beta[large]).round(4)
     is_unlikely = (np.abs(beta[large]) > _MOST_Z * se[large]) | (se[large].round(4) == written)
     is_confirmed = log_p[large] > _CONFIRMING_LOG_P
